@@ -1,0 +1,51 @@
+"""Few-shot learning for Keras, from a folder of examples to TF Serving.
+
+The names listed here are the public API. TensorFlow is imported when the first one is used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ca_keras.api import *  # noqa: F403
+
+__version__ = "0.1.0"
+__all__ = [  # noqa: F405
+    "MAML",
+    "Catalog",
+    "ContextAdversary",
+    "Episodes",
+    "Examples",
+    "InputError",
+    "Learner",
+    "MAMLPlusPlus",
+    "Predictor",
+    "Reptile",
+    "Run",
+    "Score",
+    "Settings",
+    "Update",
+    "compare",
+    "conv4",
+    "evaluate",
+    "export",
+    "load_backbone",
+    "load_dataset",
+    "load_model",
+    "predict",
+    "read_examples",
+    "report",
+    "split",
+    "train",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'ca_keras' has no attribute {name!r}")
+    return getattr(importlib.import_module("ca_keras.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Labelled examples with contexts, their readers, splits, episodes and the one image decoder."""

@@ -1,0 +1,43 @@
+"""Seeded augmentation of `[classes, examples, ..., height, width, channels]` images or clips."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ca_keras.errors import InputError
+
+NAMES = ("turns", "shift", "mirror", "tilt")
+_LARGEST_SHIFT = 0.08
+_LARGEST_TILT = np.radians(30)
+
+
+def apply(names: Sequence[str], inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Augments in place. A turn is shared by a class; the rest differ by example, not by frame."""
+    if "turns" in names:
+        if inputs.shape[-2] != inputs.shape[-3]:
+            raise InputError("Quarter turns need square images. Drop 'turns' from --augment.")
+        for group, turns in zip(inputs, rng.integers(4, size=len(inputs)), strict=True):
+            group[:] = np.rot90(group, turns, axes=(-3, -2))
+    if set(names) - {"turns"}:
+        for group in inputs:
+            for example in group:
+                example[:] = _move(example, names, rng)
+    return inputs
+
+
+def _move(image: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
+    """Resamples at the nearest pixel, repeating the border."""
+    height, width = image.shape[-3:-1]
+    mirror, tilt, down, across = rng.uniform(-1, 1, 4)
+    y, x = np.arange(height)[:, None] - (height - 1) / 2, np.arange(width) - (width - 1) / 2
+    if "mirror" in names and mirror > 0:
+        x = -x
+    if "tilt" in names:
+        cos, sin = np.cos(tilt * _LARGEST_TILT), np.sin(tilt * _LARGEST_TILT)
+        y, x = cos * y - sin * x, sin * y + cos * x
+    if "shift" in names:
+        y, x = y + down * _LARGEST_SHIFT * height, x + across * _LARGEST_SHIFT * width
+    rows = np.clip(y + height / 2, 0, height - 1).astype(np.intp)
+    columns = np.clip(x + width / 2, 0, width - 1).astype(np.intp)
+    pixels = image.reshape(*image.shape[:-3], height * width, -1)
+    return pixels.take(rows * width + columns, axis=-2)

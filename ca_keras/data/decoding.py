@@ -1,0 +1,159 @@
+"""The one image decoder. Training, prediction and exports all run these TensorFlow ops."""
+
+import functools
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from ca_keras.data import exif
+from ca_keras.data.exif import byte_values, number
+
+MAX_PIXELS = 120_000_000
+MAX_BYTES = 256 * 2**20
+FORMATS = "JPEG, PNG, BMP, GIF or still WebP"
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"})
+
+# A JPEG is decoded at 1/2, 1/4 or 1/8 of its size while this many times the target remain.
+_JPEG_HEADROOM = 1.5
+_WEBP_ANIMATION_FLAG = 0x02
+
+Shape = tuple[int, ...]
+
+
+def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
+    """Turns an image file's bytes into upright `uint8` pixels of shape `(height, width, 1 or 3)`.
+
+    The whole image is resized, without cropping. Transparency is laid over white. A file that is
+    unreadable, or larger than `MAX_PIXELS`, raises `tf.errors.InvalidArgumentError`.
+    """
+    head = byte_values(data, 0, 32)
+
+    def starts(magic: bytes, offset: int = 0) -> tf.Tensor:
+        return tf.reduce_all(tf.equal(head[offset : offset + len(magic)], list(magic)))
+
+    def unknown() -> tf.Tensor:
+        with _only_if(tf.strings.length(data) < 0, f"it is not a {FORMATS} image"):
+            return tf.identity(tf.zeros([*shape[:2], 3]))
+
+    readers: list[Callable[[], tf.Tensor]] = [
+        lambda: _read_jpeg(data, shape),
+        lambda: _flatten(_read_png(data, head), shape),
+        lambda: _flatten(_read_bmp(data, head), shape),
+        lambda: _flatten(_read_gif(data, head), shape),
+        lambda: _flatten(_read_webp(data, head), shape),
+        unknown,
+    ]
+    matches = [
+        starts(b"\xff\xd8\xff"),
+        starts(b"\x89PNG\r\n\x1a\n") & starts(b"IHDR", 12),
+        starts(b"BM"),
+        starts(b"GIF8"),
+        starts(b"RIFF") & starts(b"WEBPVP8", 8),
+        True,
+    ]
+    with _only_if(tf.strings.length(data) <= MAX_BYTES, f"it exceeds {MAX_BYTES >> 20} MiB"):
+        reader = tf.cast(tf.where(tf.stack(matches))[0, 0], tf.int32)
+    pixels = tf.ensure_shape(tf.switch_case(reader, readers), [*shape[:2], 3])
+    if shape[2] == 1:
+        pixels = tf.reduce_sum(pixels * [0.299, 0.587, 0.114], axis=-1, keepdims=True)
+    return tf.cast(tf.round(tf.clip_by_value(pixels, 0, 255)), tf.uint8)
+
+
+def resize(pixels: tf.Tensor, size: tf.Tensor | Shape) -> tf.Tensor:
+    """Resizes as the decoder does. The result is `float32` and may overshoot its range a little."""
+    return tf.image.resize(pixels, size, "bicubic", antialias=True)
+
+
+@functools.cache
+def decoder(shape: Shape) -> Callable[[tf.Tensor], tf.Tensor]:
+    """`decode_image` for one shape, traced once."""
+    return tf.function(
+        lambda data: decode_image(data, shape),
+        input_signature=[tf.TensorSpec([], tf.string)],
+        autograph=False,
+    )
+
+
+def _only_if(condition: tf.Tensor, otherwise: str) -> tf.control_dependencies:
+    # The raw op, because tf.Assert wraps itself in a branch that costs more than the check.
+    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[otherwise])])
+
+
+def _capped(data: tf.Tensor, *sides: tf.Tensor) -> tf.Tensor:
+    """The data, usable only once the size in its header has passed the cap."""
+    pixels = tf.reduce_prod(tf.cast(tf.stack(sides), tf.float64))
+    with _only_if(pixels <= MAX_PIXELS, f"it exceeds {MAX_PIXELS // 10**6} megapixels"):
+        return tf.identity(data)
+
+
+def _read_jpeg(data: tf.Tensor, shape: Shape) -> tf.Tensor:
+    stored = tf.image.extract_jpeg_shape(data)[:2]
+    orientation = exif.jpeg_orientation(data)
+    size = tf.where(orientation >= 5, shape[1::-1], shape[:2])
+    data = _capped(data, stored[0], stored[1])
+    spare = tf.reduce_min(tf.cast(stored / size, tf.float32)) / _JPEG_HEADROOM
+    pixels = tf.switch_case(
+        tf.reduce_sum(tf.cast(spare >= [2.0, 4.0, 8.0], tf.int32)),
+        [
+            functools.partial(tf.io.decode_jpeg, data, 3, ratio, dct_method="INTEGER_ACCURATE")
+            for ratio in (1, 2, 4, 8)
+        ],
+    )
+    return exif.upright(resize(pixels, size), orientation)
+
+
+def _read_png(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
+    return tf.io.decode_png(_capped(data, number(head[16:20]), number(head[20:24])), channels=4)
+
+
+def _read_bmp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
+    height = number(head[22:26], True)  # Signed: negative where rows run from the top.
+    data = _capped(data, number(head[18:22], True), tf.minimum(height, 2**32 - height))
+    # TensorFlow reads palette indices as grey levels, which is right only for the grey ramp.
+    palette = tf.reshape(byte_values(data, 14 + number(head[14:18], True), 1024), [256, 4])
+    is_grey = tf.reduce_all(tf.equal(palette[:, :3], tf.range(256, dtype=tf.int64)[:, None]))
+    depth = head[28]
+    with _only_if(
+        (depth >= 24) | (tf.equal(depth, 8) & is_grey), "it is a BMP with a palette; use PNG"
+    ):
+        return tf.io.decode_bmp(data, channels=3)
+
+
+def _read_gif(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
+    data = _capped(data, number(head[6:8], True), number(head[8:10], True))
+    return tf.io.decode_image(data, channels=3, expand_animations=False)
+
+
+def _read_webp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
+    extended, lossless = tf.equal(head[15], ord("X")), tf.equal(head[15], ord("L"))
+    packed = number(head[21:25], True)
+    sides = tf.where(
+        extended,
+        number(tf.reshape(head[24:30], [2, 3]), True) + 1,
+        tf.where(
+            lossless,
+            tf.stack([packed, packed // 2**14]) % 2**14 + 1,
+            number(tf.reshape(head[26:30], [2, 2]), True) % 2**14,
+        ),
+    )
+    animated = extended & tf.equal(head[20] // _WEBP_ANIMATION_FLAG % 2, 1)
+    with _only_if(~animated, "it is an animated WebP"):
+        data = _capped(data, sides[0], sides[1])
+    return tf.io.decode_image(data, channels=0, expand_animations=False)
+
+
+def _flatten(pixels: tf.Tensor, shape: Shape) -> tf.Tensor:
+    """Resizes RGB or RGBA pixels to RGB over a white ground."""
+    pixels = tf.ensure_shape(pixels, [None, None, None])
+    if pixels.shape[-1] == 3:
+        return resize(pixels, shape[:2])
+
+    def over_white() -> tf.Tensor:
+        ink = tf.cast(255 - pixels[..., :3], tf.uint16) * tf.cast(pixels[..., 3:], tf.uint16)
+        return 255 - resize(ink, shape[:2]) / 255
+
+    return tf.cond(
+        tf.reduce_all(tf.equal(pixels[..., 3:], 255)),
+        lambda: resize(pixels, shape[:2])[..., :3],
+        over_white,
+    )

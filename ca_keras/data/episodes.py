@@ -1,0 +1,230 @@
+"""Episodes: a tf.data pipeline of few-shot tasks that is a function of seed and step."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras.data import augmentation
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError, require_at_least, require_choice, some
+
+Batch = dict[str, Any]
+"""Arrays or tensors whose first axis is the task. `Episodes.batch` lists the keys."""
+
+_TASKS, _CONTEXTS, _AUGMENTATION = range(3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodes:
+    """Draws few-shot tasks from decoded examples.
+
+    A task depends only on the seed and on its number, `step * meta_batch + position`.
+
+    Attributes:
+        examples: What to draw from.
+        ways: Classes in a task. A regression task always comes from one of the examples' tasks.
+        shots: Support examples per class.
+        queries: Query examples per class.
+        meta_batch: Tasks in a batch.
+        seed: Picks the episodes.
+        within_context: The share of tasks, 0 to 1, whose examples all have one context. A
+            context with too few classes is filled up from one or more others.
+        augment: Any of "turns" (each class turned by a multiple of 90 degrees), "shift",
+            "mirror" and "tilt".
+        context_examples: How many examples of the whole set each batch carries for a
+            `ContextAdversary`: its `examples_per_update`.
+    """
+
+    examples: Examples
+    ways: int = 5
+    shots: int = 1
+    queries: int = 1
+    meta_batch: int = 8
+    seed: int = 0
+    within_context: float = 0.0
+    augment: tuple[str, ...] = ()
+    context_examples: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(1, shots=self.shots, queries=self.queries, meta_batch=self.meta_batch)
+        require_at_least(2 if self.examples.targets is None else 1, ways=self.ways)
+        require_at_least(0, seed=self.seed, within_context=self.within_context)
+        if self.examples.is_encoded:
+            raise InputError("Episodes need decoded examples: call examples.decoded(shape).")
+        for name in self.augment:
+            require_choice("augmentation", name, augmentation.NAMES)
+        if self.augment and len(self.examples.input_shape) < 3:
+            raise InputError("Augmentation needs images or video. Leave --augment empty.")
+        if self.context_examples and not self.examples.contexts:
+            raise InputError("The adversary needs context labels, and these examples have none.")
+        require_enough(self.examples, self._ways, self.shots, self.queries)
+
+    def dataset(self, start: int = 0, stop: int | None = None) -> tf.data.Dataset:
+        """The batches from step `start` up to `stop`, or without end."""
+        sample = self.batch(start)
+
+        def batch_at(step: tf.Tensor) -> Batch:
+            arrays = tf.numpy_function(
+                lambda number: list(self.batch(int(number)).values()),
+                [step],
+                [array.dtype for array in sample.values()],
+                stateful=False,
+            )
+            return {
+                key: tf.ensure_shape(array, sample[key].shape)
+                for key, array in zip(sample, arrays, strict=True)
+            }
+
+        steps = tf.data.Dataset.counter(start)
+        steps = steps if stop is None else steps.take(max(stop - start, 0))
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA
+        )
+        batch_at = tf.autograph.experimental.do_not_convert(batch_at)
+        return steps.map(batch_at).prefetch(2).with_options(options)
+
+    def batch(self, step: int) -> Batch:
+        """The batch of one step, as NumPy arrays whose first axis is the task.
+
+        `support_inputs` and `query_inputs` are `float32 [tasks, examples, ...]`. The matching
+        `support_targets` and `query_targets` are one-hot over the task's classes, or the numbers
+        to regress. `classes` is `[tasks, ways]`, indices into the examples' `class_names`.
+        `support_rows` and `query_rows` index the examples. `seed` feeds the body's random
+        layers. With `context_examples` there are also `context_inputs` and `context_targets`.
+        """
+        first = step * self.meta_batch
+        tasks = [self._task(number) for number in range(first, first + self.meta_batch)]
+        batch = {key: np.stack([task[key] for task in tasks]) for key in tasks[0]}
+        if self.context_examples:
+            rng = np.random.default_rng([self.seed, _CONTEXTS, step])
+            per_task = math.ceil(self.context_examples / self.meta_batch)
+            rows = rng.choice(self._rows_with_context, (self.meta_batch, per_task))
+            batch["context_inputs"] = self._inputs(rows, rng)
+            batch["context_targets"] = self._context_targets[rows]
+        return batch
+
+    def _task(self, number: int) -> Batch:
+        rng = np.random.default_rng([self.seed, _TASKS, number])
+        seed = rng.integers(2**31, dtype=np.int32)
+        within = rng.random() < self.within_context
+        pools = self._pools_of_one_context(rng) if within else []
+        if not pools:
+            chosen = rng.choice(len(self._by_class), self._ways, replace=False)
+            pools = [self._by_class[label] for label in chosen]
+        rows = np.stack([self._draw(pool, rng) for pool in pools])
+        inputs = self._inputs(rows, np.random.default_rng([self.seed, _AUGMENTATION, number]))
+        if self.examples.targets is None:
+            targets = np.repeat(np.eye(self._ways, dtype=np.float32)[:, None], rows.shape[1], 1)
+        else:
+            targets = self.examples.targets[rows]
+        task = {"classes": self.examples.labels[rows[:, 0]], "seed": seed}
+        for role, columns in (("support", slice(self.shots)), ("query", slice(self.shots, None))):
+            for key, values in (("inputs", inputs), ("targets", targets), ("rows", rows)):
+                task[f"{role}_{key}"] = values[:, columns].reshape(-1, *values.shape[2:])
+        return task
+
+    def _draw(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One class's support rows followed by its query rows."""
+        if self.examples.conditions is None:
+            return rng.choice(pool, self.shots + self.queries, replace=False)
+        conditions = self.examples.conditions[pool]
+        inside = conditions == rng.choice(_support_conditions(conditions, self.shots, self.queries))
+        support = rng.choice(pool[inside], self.shots, replace=False)
+        return np.concatenate([support, rng.choice(pool[~inside], self.queries, replace=False)])
+
+    def _pools_of_one_context(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """The rows of `ways` classes within a context. Empty if the contexts cannot give that."""
+        if not self._by_context:
+            return []
+        pools: dict[int, np.ndarray] = {}
+        # Contexts come up in proportion to their classes, so every class is drawn about as often.
+        sizes = np.array([len(classes) for classes in self._by_context])
+        for context in np.argsort(rng.exponential(size=len(sizes)) / sizes):
+            classes = self._by_context[context]
+            for position in rng.permutation(len(classes)):
+                pools.setdefault(*classes[position])
+                if len(pools) == self._ways:
+                    return list(pools.values())
+        return []
+
+    def _inputs(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return augmentation.apply(self.augment, self.examples.inputs(rows), rng)
+
+    @property
+    def _ways(self) -> int:
+        return self.ways if self.examples.targets is None else 1
+
+    @functools.cached_property
+    def _by_class(self) -> list[np.ndarray]:
+        return group_rows(self.examples.labels)
+
+    @functools.cached_property
+    def _by_context(self) -> list[list[tuple[int, np.ndarray]]]:
+        """For each context, the label and rows of each class that is large enough there."""
+        context = self.examples.main_context
+        if context is None or self.examples.conditions is not None:
+            return []
+        codes, labels = context.codes, self.examples.labels
+        found: dict[int, list[tuple[int, np.ndarray]]] = {}
+        for rows in group_rows(codes * len(self.examples.class_names) + labels):
+            if len(rows) >= self.shots + self.queries:
+                found.setdefault(codes[rows[0]], []).append((labels[rows[0]], rows))
+        return list(found.values())
+
+    @functools.cached_property
+    def _context_targets(self) -> np.ndarray:
+        return np.stack([context.standardised() for context in self.examples.contexts], axis=1)
+
+    @functools.cached_property
+    def _rows_with_context(self) -> np.ndarray:
+        known = ~np.isnan(self._context_targets).all(axis=1)
+        return np.flatnonzero(known) if known.any() else np.arange(len(known))
+
+
+def group_rows(keys: np.ndarray) -> list[np.ndarray]:
+    """The rows that share each distinct key, in the keys' sorted order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def require_enough(
+    examples: Examples, ways: int, shots: int, queries: int, where: str = "The data"
+) -> None:
+    """Names the classes that are too few, or too small, for such episodes."""
+    names, unit = examples.class_names, examples.unit
+    if len(names) < ways:
+        raise InputError(
+            f"{where} has {len(names)} {unit} ({some(names)}), but {ways} are needed. "
+            f"Add {unit}, or lower --ways."
+        )
+    counts = np.bincount(examples.labels)
+    short = [f"{names[c]} has {counts[c]}" for c in np.flatnonzero(counts < shots + queries)]
+    if short:
+        raise InputError(
+            f"{where} has {unit} with fewer than the {shots + queries} examples needed ({shots} "
+            f"shots + {queries} queries): {some(short)}. Add examples, or lower --shots or "
+            "--queries."
+        )
+    if examples.conditions is not None:
+        uniform = [
+            name
+            for name, rows in zip(names, group_rows(examples.labels), strict=True)
+            if not len(_support_conditions(examples.conditions[rows], shots, queries))
+        ]
+        if uniform:
+            raise InputError(
+                f"A task needs {shots} examples of one condition and {queries} of others, which "
+                f"{some(uniform)} cannot give. Lower --shots or --queries, or drop --condition."
+            )
+
+
+def _support_conditions(conditions: np.ndarray, shots: int, queries: int) -> np.ndarray:
+    values, counts = np.unique(conditions, return_counts=True)
+    return values[(counts >= shots) & (len(conditions) - counts >= queries)]

@@ -1,0 +1,286 @@
+"""Labelled examples with optional contexts: what every reader returns and every learner takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras.data import images
+from ca_keras.data.contexts import Context, encode
+from ca_keras.data.decoding import Shape
+from ca_keras.errors import InputError, log, some
+
+PARTS = ("train", "val", "test")
+Column = Sequence[Any] | np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Examples:
+    """Inputs with their classes or numeric targets, and their contexts.
+
+    Make them with `read_examples`, `load_dataset`, `from_arrays` or `from_dataset`. For
+    regression a "class" is a task, such as one person or one sine wave. The attributes
+    `class_names`, `labels` and `targets` are public.
+
+    Attributes:
+        store: All inputs, shared between subsets: an array, or an object array of image files
+            that are not decoded yet. `uint8` arrays are pixels, and reach models in [0, 1].
+        rows: `int [examples]`, each example's row in `store`.
+        labels: `int [examples]`, indices into `class_names`.
+        class_names: The classes, in sorted order.
+        targets: `float32 [examples, outputs]` for regression, otherwise None.
+        contexts: Any number of contexts. The first discrete one guides splits and episodes.
+        parts: Each example's part, from `PARTS`, where the data fixes the split.
+        conditions: `int [examples]`. Where given, a regression episode takes its support from
+            one condition and its queries from the task's others.
+        columns: The names of a table's input columns.
+        target_names: The names of its target columns.
+        source: The name that `load_dataset` knows these examples by, which picks their presets.
+        published_splits: `parts` by the kind of split, "context" or "class", for a named source.
+    """
+
+    store: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray
+    class_names: tuple[str, ...]
+    targets: np.ndarray | None = None
+    contexts: tuple[Context, ...] = ()
+    parts: np.ndarray | None = None
+    conditions: np.ndarray | None = None
+    columns: tuple[str, ...] = ()
+    target_names: tuple[str, ...] = ()
+    source: str = ""
+    published_splits: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        inputs: Column,
+        labels: Column | None = None,
+        *,
+        targets: Column | None = None,
+        contexts: Column | Mapping[str, Column] | None = None,
+        parts: Column | None = None,
+        conditions: Column | None = None,
+    ) -> Examples:
+        """Makes examples from columns of equal length.
+
+        Args:
+            inputs: A numeric array `[examples, ...]`, or image files as paths or bytes.
+            labels: Each example's class or, with `targets`, its task. Any names will do.
+            targets: Numbers to regress, `[examples]` or `[examples, outputs]`.
+            contexts: One column, or several by name. Floats are continuous and all else is
+                discrete. None, NaN and "" mean unknown.
+            parts: "train", "val" or "test" for each example, to fix the split.
+            conditions: For regression, what tells a task's recordings apart.
+        """
+        if not len(inputs):
+            raise InputError("There are no examples.")
+        if labels is None and targets is None:
+            raise InputError("Give labels for classification, or targets for regression.")
+        if contexts is None:
+            contexts = {}
+        named = dict(contexts) if isinstance(contexts, Mapping) else {"context": contexts}
+        given = {"labels": labels, "targets": targets, "parts": parts, "conditions": conditions}
+        for name, column in [*given.items(), *named.items()]:
+            if column is not None and len(column) != len(inputs):
+                raise InputError(f"There are {len(inputs)} inputs but {len(column)} {name}.")
+        if labels is not None and np.ndim(labels[0]):
+            raise InputError("Labels must be one name or number per example, not one-hot rows.")
+        if parts is not None and (unknown := set(parts) - set(PARTS)):
+            raise InputError(f"A split is train, val or test, not {some(map(repr, unknown))}.")
+        codes, class_names = encode(["task"] * len(inputs) if labels is None else labels)
+        found = (Context.of(name, column) for name, column in named.items())
+        return cls(
+            store=_as_store(inputs),
+            rows=np.arange(len(inputs)),
+            labels=codes,
+            class_names=class_names,
+            targets=None if targets is None else _finite(targets, "target").reshape(len(codes), -1),
+            contexts=tuple(context for context in found if not np.isnan(context.values).all()),
+            parts=None if parts is None else np.asarray(parts, str),
+            conditions=None if conditions is None else encode(conditions)[0],
+        )
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: tf.data.Dataset,
+        *,
+        inputs: str | int = 0,
+        label: str | int | None = 1,
+        target: str | int | None = None,
+        contexts: Sequence[str | int] = (),
+    ) -> Examples:
+        """Reads a finite, unbatched `tf.data.Dataset` once.
+
+        The other arguments pick fields of its elements, by position for tuples and by key for
+        dictionaries. Inputs larger than memory go to a temporary file.
+        """
+        if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise InputError("The dataset is endless. Remove its repeat(), or take() a part.")
+        fields: dict[Any, list[Any]] = {k: [] for k in (label, target, *contexts) if k is not None}
+        store = images.Spool()
+        for element in dataset.as_numpy_iterator():
+            try:
+                store.append(element[inputs])
+                for key, column in fields.items():
+                    column.append(element[key])
+            except (KeyError, IndexError) as error:
+                raise InputError(
+                    f"A field is missing ({error}) from elements like {dataset.element_spec}."
+                ) from error
+        return cls.from_arrays(
+            store.finish(),
+            fields.get(label),
+            targets=fields.get(target),
+            contexts={str(key): fields[key] for key in contexts},
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"<Examples: {len(self)} of {len(self.class_names)} {self.unit}>"
+
+    @property
+    def unit(self) -> str:
+        """What messages call the classes."""
+        return "classes" if self.targets is None else "tasks"
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether the inputs are image files that `decoded` has yet to read."""
+        return self.store.dtype == object
+
+    @property
+    def are_images(self) -> bool:
+        """Whether the inputs are image files or `uint8` pixels."""
+        return self.is_encoded or (self.store.dtype == np.uint8 and self.store.ndim == 4)
+
+    @property
+    def files(self) -> list[images.Encoded]:
+        """The image files of examples that are still encoded."""
+        return list(self.store[self.rows])
+
+    @property
+    def input_shape(self) -> Shape:
+        """The shape of one decoded input."""
+        return tuple(self.store.shape[1:])
+
+    @property
+    def main_context(self) -> Context | None:
+        """The first discrete context."""
+        return next((context for context in self.contexts if context.levels), None)
+
+    def inputs(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Some decoded inputs as models take them: `float32`, with pixels in [0, 1]."""
+        return as_model_inputs(self.store[self.rows[rows]])
+
+    def take(self, rows: np.ndarray) -> Examples:
+        """Some examples, by index or by mask, without the classes that none of them has."""
+        used, labels = np.unique(self.labels[rows], return_inverse=True)
+        return dataclasses.replace(
+            self,
+            rows=self.rows[rows],
+            labels=labels,
+            class_names=tuple(self.class_names[label] for label in used),
+            targets=None if self.targets is None else self.targets[rows],
+            contexts=tuple(context.take(rows) for context in self.contexts),
+            parts=None if self.parts is None else self.parts[rows],
+            conditions=None if self.conditions is None else self.conditions[rows],
+            published_splits={by: parts[rows] for by, parts in self.published_splits.items()},
+        )
+
+    def with_inputs(self, store: np.ndarray, rows: np.ndarray | None = None) -> Examples:
+        """The same examples with other inputs: the given rows of `store`, or all in turn."""
+        rows = np.arange(len(self)) if rows is None else rows
+        return dataclasses.replace(self, store=store, rows=rows)
+
+    def with_columns(self, columns: Sequence[str]) -> Examples:
+        """A table's examples with just these input columns, in this order."""
+        if not columns or not self.columns or tuple(columns) == self.columns:
+            return self
+        if missing := [name for name in columns if name not in self.columns]:
+            raise InputError(f"The data lacks the input column(s) {some(missing)}. Add them.")
+        store = self.store[:, [self.columns.index(name) for name in columns]]
+        return dataclasses.replace(self, store=store, columns=tuple(columns))
+
+    def decoded(self, shape: Shape, *, skip_unreadable: bool = False) -> Examples:
+        """Decodes image files to `(height, width, channels)`. Arrays must have that shape."""
+        if not self.is_encoded:
+            if self.input_shape != tuple(shape):
+                raise InputError(
+                    f"The model takes inputs of shape {tuple(shape)}, but these have "
+                    f"{self.input_shape}."
+                )
+            return self
+        if len(shape) != 3 or shape[2] not in (1, 3):
+            raise InputError(f"The data are images, but the model takes inputs of shape {shape}.")
+        pixels, problems = images.decode_all(self.files, shape)
+        return self.with_inputs(pixels).without(problems, self.files, skip_unreadable)
+
+    def without(
+        self, problems: dict[int, str], files: Sequence[images.Encoded], allowed: bool
+    ) -> Examples:
+        """Drops the unreadable rows if that is allowed, and otherwise names them in an error."""
+        if not problems:
+            return self
+        if not allowed or len(problems) == len(self):
+            raise images.unreadable_error(files, problems)
+        log.warning("Skipped %d unreadable images of %d.", len(problems), len(self))
+        return self.take(np.setdiff1d(np.arange(len(self)), list(problems)))
+
+    def fingerprint(self, with_inputs: bool = True) -> dict[str, Any]:
+        """Counts and digests that tell whether two sets of decoded examples are the same.
+
+        Leave out inputs that a network computed, since they round differently on each machine.
+        """
+        content = hashlib.sha256()
+        for row in self.rows if with_inputs else ():
+            content.update(self.store[row].tobytes())
+        return {
+            "number of examples": len(self),
+            "number of classes": len(self.class_names),
+            "class names": _digest(np.array(self.class_names)),
+            "labels": _digest(self.labels, self.targets, self.conditions),
+            "contexts": _digest(*(context.values for context in self.contexts)),
+            "split": _digest(self.parts),
+            "inputs": content.hexdigest()[:16],
+        }
+
+
+def as_model_inputs(values: np.ndarray) -> np.ndarray:
+    """Casts to `float32`, scaling `uint8` pixels to [0, 1]."""
+    return values / np.float32(255) if values.dtype == np.uint8 else values.astype(np.float32)
+
+
+def _as_store(inputs: Column) -> np.ndarray:
+    if images.is_file(inputs[0]):
+        return np.array([images.as_encoded(image) for image in inputs], object)
+    if isinstance(inputs, np.memmap):
+        return inputs
+    try:
+        array = np.asarray(inputs)
+    except ValueError as error:
+        raise InputError("The inputs differ in shape. Resize them, or pass image files.") from error
+    array = array if array.dtype == np.uint8 else _finite(array, "input")
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _finite(values: Column, what: str) -> np.ndarray:
+    array = np.asarray(values, np.float32)
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(array))[0, 0]
+        raise InputError(f"The {what} of example {row} is NaN or infinite. Fill it in or drop it.")
+    return array
+
+
+def _digest(*arrays: np.ndarray | None) -> str:
+    content = b"".join(array.tobytes() for array in arrays if array is not None)
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,137 @@
+"""Image files as inputs: reading them in parallel, and naming the ones that cannot be read."""
+
+import concurrent.futures
+import dataclasses
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras import progress
+from ca_keras.data import decoding
+from ca_keras.data.decoding import Shape
+from ca_keras.errors import InputError, some
+
+# Decoded pixels beyond this many bytes are kept in a temporary file and paged in as needed.
+MEMORY_BUDGET = 2**30
+
+Encoded = str | bytes
+"""An image file's path, or its content."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    """Stands in for an image that could not be decoded."""
+
+    reason: str
+
+
+def is_file(value: object) -> bool:
+    """Whether an input is an image file, by path or by content, rather than numbers."""
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def as_encoded(image: Encoded | os.PathLike[str]) -> Encoded:
+    """A path as plain text. Content stays as it is."""
+    return image if isinstance(image, bytes) else str(image)
+
+
+def content(image: Encoded) -> bytes:
+    """The file's bytes. Raises `OSError` for a missing file or one past the size limit."""
+    if isinstance(image, bytes):
+        return image
+    if os.path.getsize(image) > decoding.MAX_BYTES:
+        raise OSError(0, f"it exceeds {decoding.MAX_BYTES >> 20} MiB")
+    with open(image, "rb") as file:
+        return file.read()
+
+
+def describe(image: Encoded, index: int) -> str:
+    """How messages refer to an image."""
+    return image if isinstance(image, str) else f"record {index + 1}"
+
+
+def decode_each(images: Sequence[Encoded], shape: Shape) -> Iterator[np.ndarray | Unreadable]:
+    """Yields each image's `uint8` pixels in order, holding only a few at a time."""
+    decode = decoding.decoder(tuple(shape)).get_concrete_function()  # type: ignore[attr-defined]
+
+    def attempt(image: Encoded) -> np.ndarray | Unreadable:
+        try:
+            return decode(tf.constant(content(image))).numpy()
+        except OSError as error:
+            return Unreadable(error.strerror or str(error))
+        except tf.errors.OpError as error:
+            ours = re.search(r"assertion failed: \[(it .*?)\]", error.message)
+            return Unreadable(ours[1] if ours else "it is damaged or cut short")
+
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        for start in range(0, len(images), 256):
+            yield from pool.map(attempt, images[start : start + 256])
+
+
+def decode_all(images: Sequence[Encoded], shape: Shape) -> tuple[np.ndarray, dict[int, str]]:
+    """Returns `uint8` pixels `[images, *shape]`, and the reason for each unreadable row."""
+    pixels = allocate((len(images), *shape), np.uint8)
+    problems = {}
+    with progress.bar("Reading images", len(images), "image") as bar:
+        for row, result in enumerate(decode_each(images, shape)):
+            if isinstance(result, Unreadable):
+                problems[row] = result.reason
+            else:
+                pixels[row] = result
+            bar.update()
+    return pixels, problems
+
+
+def allocate(shape: Shape, dtype: type | np.dtype) -> np.ndarray:
+    """Zeros in memory or, past `MEMORY_BUDGET`, in a temporary file that goes with the process."""
+    if np.prod(shape, dtype=float) * np.dtype(dtype).itemsize <= MEMORY_BUDGET:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+class Spool:
+    """Collects an unknown number of inputs, arrays of one shape on disk and files in a list."""
+
+    def __init__(self) -> None:
+        self._files: list[Encoded] = []
+        self._disk = tempfile.TemporaryFile()  # noqa: SIM115
+        self._first: np.ndarray | None = None
+
+    def append(self, value: Encoded | np.ndarray) -> None:
+        """Adds one input."""
+        if isinstance(value, str | bytes):
+            self._files.append(value)
+            return
+        value = np.atleast_1d(value if value.dtype == np.uint8 else value.astype(np.float32))
+        self._first = value if self._first is None else self._first
+        if value.shape != self._first.shape:
+            raise InputError(
+                f"The inputs differ in shape: {self._first.shape} and {value.shape}. "
+                "Resize them, or pass image files."
+            )
+        self._disk.write(value.tobytes())
+
+    def finish(self) -> list[Encoded] | np.ndarray:
+        """All inputs, in order."""
+        with self._disk:
+            if self._first is None:
+                return self._files
+            self._disk.flush()
+            return np.memmap(self._disk, self._first.dtype, "r").reshape(-1, *self._first.shape)
+
+
+def unreadable_error(
+    images: Sequence[Encoded],
+    problems: dict[int, str],
+    remedy: str = "Replace them, or pass --skip_unreadable to leave them out.",
+) -> InputError:
+    """The error that names unreadable images."""
+    named = some(f"{describe(images[row], row)} ({reason})" for row, reason in problems.items())
+    return InputError(
+        f"{len(problems)} of {len(images)} images cannot be read: {named}. {remedy}"
+    )

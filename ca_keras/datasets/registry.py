@@ -1,0 +1,48 @@
+"""The named sources."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from ca_keras import files
+from ca_keras.data.examples import Examples
+from ca_keras.datasets import calories, cub, energy, glyphs, grocery, mini_imagenet, omniglot, tfds
+from ca_keras.errors import InputError, require_choice
+
+NAMES = ("glyphs", "omniglot", "mini_imagenet", "cub", "calories", "energy", "grocery", "tfds:NAME")
+
+
+def load_dataset(
+    name: str,
+    path: files.PathLike | None = None,
+    *,
+    context: str | Sequence[str] = (),
+    frame_size: int = 32,
+) -> Examples:
+    """Loads a known data set, with its contexts and its published splits.
+
+    Args:
+        name: One of `NAMES`.
+        path: A local copy. `glyphs` needs none, and TFDS can download its own and `omniglot`.
+        context: For `tfds:NAME`, the features that are contexts. For `cub`, an attribute group.
+            For `calories`, a numeric column.
+        frame_size: For `calories`, the side to which frames are resized.
+    """
+    contexts = [context] if isinstance(context, str) else list(context)
+    first = next(iter(contexts), None)
+    folder = None if path is None else files.existing(path, "The data")
+    if name.startswith("tfds:"):
+        return tfds.load(name.removeprefix("tfds:"), folder, contexts)
+    require_choice("dataset", name, NAMES)
+    if name == "glyphs":
+        examples = glyphs.load()
+    elif name == "omniglot":
+        examples = omniglot.load(folder)
+    elif folder is None:
+        raise InputError(f"The data set {name} cannot be downloaded. Pass a copy with --data.")
+    elif name == "cub":
+        examples = cub.load(folder, first)
+    elif name == "calories":
+        examples = calories.load(folder, frame_size, first)
+    else:
+        examples = {"mini_imagenet": mini_imagenet, "energy": energy, "grocery": grocery}[name].load(folder)
+    return dataclasses.replace(examples, source=name)

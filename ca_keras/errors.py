@@ -1,0 +1,31 @@
+"""The error that names a user's mistake, and the log that carries one-line notices."""
+
+import logging
+from collections.abc import Iterable
+
+log = logging.getLogger("ca_keras")
+
+
+class InputError(ValueError):
+    """Data, settings or files that cannot be used. The message gives the cause and the remedy."""
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """Lists the first few items for a message, and counts the rest."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def require_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    """Refuses a value that is not among the choices."""
+    allowed = list(choices)
+    if value not in allowed:
+        raise InputError(f"Unknown {name} {value!r}. Choose from: {some(allowed, 20)}.")
+
+
+def require_at_least(least: float, **values: float) -> None:
+    """Refuses the first named value that is below `least`, or is not a number."""
+    for name, value in values.items():
+        if not value >= least:
+            raise InputError(f"{name} must be at least {least}, but is {value}.")

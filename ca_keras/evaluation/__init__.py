@@ -1,0 +1,1 @@
+"""Scores with intervals, paired comparisons, the context probe and reports."""

@@ -1,0 +1,68 @@
+"""`evaluate`: a run's score on its test split, or on other data."""
+
+import numpy as np
+
+from ca_keras import files
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError
+from ca_keras.meta import scoring
+from ca_keras.meta.scoring import Score
+from ca_keras.training import building
+from ca_keras.training import run as runs
+from ca_keras.training.run import Run
+
+
+def evaluate(
+    run: Run | files.PathLike,
+    examples: Examples | None = None,
+    *,
+    episodes: int = 600,
+    ways: int | None = None,
+    shots: int | None = None,
+    queries: int | None = None,
+    seed: int | None = None,
+    transductive: bool = False,
+    within_context: bool = False,
+    skip_unreadable: bool = False,
+) -> Score:
+    """Adapts to random episodes, and scores their queries.
+
+    Args:
+        run: A run, or its folder.
+        examples: Other data, all of which is used. By default the run's test split.
+        episodes: How many to draw.
+        ways: Classes in each. By default the run's, as are `shots` and `seed`.
+        shots: Support examples per class.
+        queries: Query examples per class. By default five, or what the smallest class can spare.
+        seed: Picks the episodes.
+        transductive: Normalises queries with their own statistics, which flatters the score.
+        within_context: Draws each episode from one of the contexts that have enough classes.
+        skip_unreadable: Leaves out images that cannot be decoded.
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    data = run._examples(runs.TEST) if examples is None else run._prepared(examples, skip_unreadable)
+    if (data.targets is None) == bool(run.learner.regressed):
+        kind = "regresses, and needs --target" if run.learner.regressed else "classifies"
+        raise InputError(f"The data does not suit this run, which {kind}.")
+    if within_context and data.targets is None:
+        data = _large_contexts(data, ways or run.settings.ways)
+    drawn = building.scored_episodes(
+        run.settings,
+        data,
+        ways=ways,
+        shots=shots,
+        queries=queries,
+        seed=seed,
+        within_context=float(within_context),
+    )
+    return scoring.score(run.learner, drawn, episodes, transductive)
+
+
+def _large_contexts(examples: Examples, ways: int) -> Examples:
+    context = examples.main_context
+    codes = np.full(len(examples), -1) if context is None else context.codes
+    owners = np.unique(np.stack([codes, examples.labels])[:, codes >= 0], axis=1)[0]
+    large = np.flatnonzero(np.bincount(owners) >= ways)
+    if not len(large):
+        raise InputError(f"No context has {ways} classes. Lower --ways, or drop --within_context.")
+    return examples.take(np.isin(codes, large))

@@ -1,0 +1,1 @@
+"""The product recogniser: shortlist, Matching Network and catalogue."""

@@ -1,0 +1,1 @@
+"""The learners, the context adversary and the adapted predictor."""

@@ -1,0 +1,415 @@
+"""What all learners share: a body and a head, the outer step, and adapting to a new task."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ca_keras.data.episodes import Batch
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError, require_at_least, require_choice, some
+from ca_keras.meta import tasks as task_runner
+from ca_keras.meta.adversary import ContextAdversary
+from ca_keras.meta.heads import Head
+from ca_keras.meta.predictor import Predictor, copy_of
+from ca_keras.meta.pure_body import Mode, PureBody, Weights
+from ca_keras.meta.tasks import Task
+from ca_keras.meta.updates import AdamState, values_of
+
+EXECUTIONS = ("auto", "concurrent", "batched", "graph")
+
+
+class Update(NamedTuple):
+    """What a group of tasks asks of the outer step. Every tensor has the task axis first.
+
+    Attributes:
+        gradients: For the outer optimiser, by the names of `named_variables`.
+        loss: The loss to report.
+        accuracy: The accuracy to report. Regression ignores it.
+        state: New values of the non-trainable variables in `named_variables`.
+    """
+
+    gradients: Weights
+    loss: tf.Tensor
+    accuracy: tf.Tensor
+    state: Weights
+
+
+class Learner(keras.Model):
+    """The base of MAML, MAML++ and Reptile. A subclass writes `fine_tune` and `task_update`.
+
+    A learner comes compiled. Give `fit` the `dataset()` of some `Episodes`, or call `train_step`.
+
+    Args:
+        body: Any Keras model from inputs to features. Its frozen weights never change.
+        ways: For a head of this many classes with meta-learned weights, as in the papers. By
+            default the head starts from class prototypes, and adapts to any number of classes.
+        outputs: For regression, the number of targets.
+        target_moments: The targets' means and standard deviations. The head and the loss then
+            work on standardised targets.
+        task_loss: A Keras loss, or its name, from targets and logits or values to one loss per
+            example. By default cross-entropy, or squared error for regression.
+        adversary: Keeps contexts out of the initialisation.
+        example_shape: The shape of one input, if the body does not declare it.
+        execution: "concurrent" compiles one task and runs several at once, which suits CPUs.
+            "batched" compiles a group of tasks with native convolutions, which suits GPUs.
+            "auto" picks by device. "graph" does without XLA.
+    """
+
+    def __init__(
+        self,
+        body: keras.Model,
+        *,
+        ways: int | None = None,
+        outputs: int | None = None,
+        target_moments: Sequence[Sequence[float]] = ((0.0,), (1.0,)),
+        task_loss: Any = None,
+        adversary: ContextAdversary | None = None,
+        example_shape: Sequence[int] | None = None,
+        execution: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_choice("execution", execution, EXECUTIONS)
+        if ways is not None and outputs is not None:
+            raise InputError("Give ways for classification or outputs for regression, not both.")
+        self.ways, self.regressed, self.execution = ways, outputs, execution
+        self.target_moments = np.asarray(target_moments, float).reshape(2, -1).tolist()
+        self.task_loss = None if task_loss is None else keras.losses.get(task_loss)
+        self.example_shape = _example_shape(body, example_shape)
+        self.body = body
+        features = body(tf.zeros([1, *self.example_shape], self.compute_dtype))
+        if not tf.is_tensor(features):
+            raise InputError("The body must return one tensor of features.")
+        width = int(np.prod(features.shape[1:]))
+        self.head = Head(width, ways or outputs, self.compute_dtype)
+        self.adversary = adversary
+        self.pure = PureBody(body)
+        names = ["loss"] if outputs else ["loss", "accuracy"]
+        if adversary is not None:
+            adversary.attach(width, self.compute_dtype)
+            names += [*adversary.LOGS, "task_update_norm"]
+        self.trackers = [keras.metrics.Mean(name=name) for name in names]
+        self._traced = functools.cache(self._trace)
+        self._in_graph = functools.cache(lambda name: tf.function(getattr(self, name), autograph=False))
+        self.built = True
+
+    # What a subclass provides.
+
+    def fine_tune(
+        self, weights: Weights, inputs: tf.Tensor, targets: tf.Tensor, mode: Mode
+    ) -> Weights:
+        """The inner loop at test time: from initial weights and a support set to new weights."""
+        raise NotImplementedError
+
+    def task_update(self, weights: Weights, task: Task, mode: Mode, phase: int) -> Update:
+        """One group of tasks' part in the outer step. It must be pure: XLA compiles it."""
+        raise NotImplementedError
+
+    def named_variables(self) -> dict[str, keras.Variable]:
+        """The variables that become the `weights` of `fine_tune` and `task_update`."""
+        return {**self.pure.trainable, **self.head.named_variables()}
+
+    def task_constants(self) -> Weights:
+        """Further entries of `weights` that are computed anew at each step."""
+        return {}
+
+    def phase_starts(self) -> list[int]:
+        """The steps at which `task_update` changes its graph. `phase` is the latest one passed."""
+        return [0]
+
+    def adversarial_step(
+        self, weights: Weights, slopes: Weights, state: AdamState, outer_rate: tf.Tensor
+    ) -> tuple[Weights, AdamState]:
+        """How the adversary's copy of the weights moves: by SGD at the outer rate."""
+        return {name: weights[name] - outer_rate * slopes[name] for name in slopes}, state
+
+    def outer_step_size(self) -> tf.Tensor:
+        """The α of the context-agnostic update: the outer rate as a share of its first value."""
+        schedule = self.optimizer._learning_rate
+        return self.optimizer.learning_rate / schedule(0) if callable(schedule) else tf.ones([])
+
+    # What a subclass uses.
+
+    def example_losses(self, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        """`[tasks, examples]` losses."""
+        if isinstance(self.task_loss, keras.losses.Loss):
+            return self.task_loss.call(targets, outputs)
+        if self.task_loss is not None:
+            return self.task_loss(targets, outputs)
+        if self.regressed:
+            return tf.reduce_mean(tf.square(outputs - targets), axis=-1)
+        return -tf.reduce_sum(targets * tf.nn.log_softmax(outputs), axis=-1)
+
+    def mean_loss(self, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        """`[tasks]` losses, in which each class present counts the same whatever its shots."""
+        losses = self.example_losses(targets, outputs)
+        if self.regressed:
+            return tf.reduce_mean(losses, axis=1)
+        shares = 1 / tf.reduce_sum(targets * tf.reduce_sum(targets, 1, keepdims=True), axis=-1)
+        return tf.reduce_sum(losses * shares, axis=1) / tf.reduce_sum(shares, axis=1)
+
+    def accuracy(self, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        """`[tasks]` shares of examples whose best class is right."""
+        right = tf.equal(tf.argmax(targets, -1), tf.argmax(outputs, -1))
+        return tf.reduce_mean(tf.cast(right, outputs.dtype), axis=1)
+
+    def query_outputs(
+        self, weights: Weights, inputs: tf.Tensor, mode: Mode, statistics: Weights | None
+    ) -> tf.Tensor:
+        """The outputs for queries that are normalised with a support set's statistics."""
+        return self.head.outputs(weights, self.pure(weights, inputs, mode, statistics)[0])
+
+    # The outer step.
+
+    def train_step(self, data: Batch) -> dict[str, tf.Tensor]:
+        """One outer step on a batch of `Episodes`. Returns running means of its logs."""
+        if tf.executing_eagerly():
+            return self._in_graph("train_step")(_as_tensors(data))
+        gradients, state, logs = self.mean_update(data)
+        variables = self.named_variables()
+        if self.adversary is not None:
+            before = values_of(self.pure.trainable)
+            shift, adversary_logs = self.adversary.oppose(self, before, data)
+        # The optimiser sums over replicas, and each of them holds the whole mean already.
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        self.optimizer.apply_gradients((g / replicas, variables[n]) for n, g in gradients.items())
+        for name, value in state.items():
+            variables[name].assign(value)
+        if self.adversary is not None:
+            moved = [v.value - before[name] for name, v in self.pure.trainable.items()]
+            logs.update(adversary_logs, task_update_norm=tf.linalg.global_norm(moved))
+            for name, variable in self.pure.trainable.items():
+                variable.assign_add(shift[name])
+        for tracker in self.trackers:
+            tracker.update_state(logs[tracker.name])
+        return {tracker.name: tracker.result() for tracker in self.trackers}
+
+    def mean_update(self, data: Batch) -> tuple[Weights, Weights, Weights]:
+        """The outer gradients, new state and logs, averaged over the tasks of all replicas."""
+        tasks = self._tasks(data)
+        weights = self._current_weights()
+
+        def total(phase: int) -> Any:
+            function, group = self._function("update", phase, tasks)
+            zeros = tf.nest.map_structure(
+                lambda out: tf.zeros(out.shape, out.dtype), function.structured_outputs
+            )
+
+            def add(sums: Any, _: tf.Tensor, some_tasks: Task) -> Any:
+                return tf.nest.map_structure(tf.add, sums, function(weights, some_tasks))
+
+            return task_runner.fold(add, zeros, tasks, group)
+
+        starts = self.phase_starts()
+        if len(starts) == 1:
+            sums = total(0)
+        else:
+            passed = tf.reduce_sum(tf.cast(self.optimizer.iterations >= starts[1:], tf.int32))
+            sums = tf.switch_case(passed, [functools.partial(total, start) for start in starts])
+        count = tf.cast(tf.shape(tasks.seed)[0], self.compute_dtype)
+        sums, count = tf.distribute.get_replica_context().all_reduce("SUM", (sums, count))
+        return tf.nest.map_structure(lambda value: value / count, sums)
+
+    def _update(self, weights: Weights, task: Task, mode: Mode, phase: int) -> Any:
+        update = self.task_update(weights, task, mode, phase)
+        # A gradient that is not finite shows in the loss of the step that it spoils.
+        spoilt = sum(0 * tf.reduce_sum(gradient) for gradient in update.gradients.values())
+        logs = {"loss": update.loss + spoilt, "accuracy": update.accuracy}
+        per_task = (update.gradients, update.state, logs)
+        return tf.nest.map_structure(lambda value: tf.reduce_sum(value, axis=0), per_task)
+
+    # Testing and adapting.
+
+    def predict_episodes(self, data: Batch, transductive: bool = False) -> tf.Tensor:
+        """Adapts to each task of a batch, and gives `[tasks, queries, outputs]` for its queries.
+
+        These are class probabilities, or values. With `transductive`, queries are normalised
+        with their own statistics, so each one's result depends on the others.
+        """
+        if tf.executing_eagerly():
+            return self._in_graph("predict_episodes")(_as_tensors(data), transductive)
+        tasks = self._tasks(data)
+        weights = self._current_weights()
+        function, group = self._function("transductive" if transductive else "predict", 0, tasks)
+        results = task_runner.fold(
+            lambda array, index, some_tasks: array.write(index, function(weights, some_tasks)),
+            tf.TensorArray(self.compute_dtype, tf.shape(tasks.seed)[0] // group),
+            tasks,
+            group,
+        ).concat()
+        mean, deviation = self.target_moments
+        return results * deviation + mean if self.regressed else tf.nn.softmax(results)
+
+    def test_step(self, data: Batch) -> dict[str, tf.Tensor]:
+        """Scores a batch of episodes, for `evaluate` and for `fit`'s validation."""
+        outputs = self.predict_episodes(data)
+        targets = tf.cast(data["query_targets"], outputs.dtype)
+        if self.regressed:
+            logs = {"loss": tf.square(outputs - targets)}
+        else:
+            loss = keras.losses.categorical_crossentropy(targets, outputs)
+            logs = {"loss": loss, "accuracy": self.accuracy(targets, outputs)}
+        trackers = [tracker for tracker in self.trackers if tracker.name in logs]
+        return {tracker.name: tracker(logs[tracker.name]) for tracker in trackers}
+
+    def adapt(self, support: Examples) -> Predictor:
+        """Fine-tunes a copy on a few examples, with any number per class. The learner stays."""
+        decoded = support.decoded(self.example_shape)
+        targets = tf.cast(self._support_targets(decoded)[None], self.compute_dtype)
+        inputs = tf.cast(decoded.inputs()[None], self.compute_dtype)
+        initial = _for_tasks(self._current_weights(), 1)
+        weights, statistics = self._adapted(initial, inputs, self._standardised(targets), Mode())
+        values = {**weights, **statistics}
+        if not all(np.isfinite(value).all() for value in values.values()):
+            raise InputError("Fine-tuning diverged on these examples. Check their scale.")
+        adapted = {
+            id(variable): values[name][0]
+            for name, variable in {**self.pure.trainable, **self.pure.statistics}.items()
+            if name in values
+        }
+        body = copy_of(self.body, self.example_shape)
+        body.set_weights([adapted.get(id(v), v.value).numpy() for v in self.body.weights])
+        head = self.head.as_layers(weights, self.target_moments)
+        return Predictor(
+            keras.Sequential([keras.Input(self.example_shape), body, keras.layers.Flatten(), *head]),
+            class_names=None if self.regressed else decoded.class_names,
+            takes_images=support.are_images,
+            columns=support.columns,
+        )
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        """The initialisation's `[examples, features]`, with these inputs' own batch statistics."""
+        weights = _for_tasks(self._current_weights(), 1)
+        return self.pure(weights, tf.cast(inputs[None], self.compute_dtype), Mode())[0][0].numpy()
+
+    def _support_targets(self, support: Examples) -> np.ndarray:
+        names = support.class_names
+        if self.regressed:
+            if support.targets is None or support.targets.shape[1] != self.regressed:
+                raise InputError(f"This learner regresses, and needs {self.regressed} target(s).")
+            return support.targets
+        if support.targets is not None:
+            raise InputError("This learner classifies, but the examples have numeric targets.")
+        if len(names) < 2:
+            raise InputError(f"Adapting needs at least 2 classes, and found only {some(names)}.")
+        self._require_ways(len(names))
+        return np.eye(len(names))[support.labels]
+
+    def _require_ways(self, found: int) -> None:
+        if self.ways not in (None, found):
+            raise InputError(
+                f"This learner's fixed head has {self.ways} classes, but the task has {found}. "
+                "Train with --head=prototype to take any number."
+            )
+
+    def _adapted(
+        self, weights: Weights, inputs: tf.Tensor, targets: tf.Tensor, mode: Mode
+    ) -> tuple[Weights, Weights]:
+        weights = self.fine_tune(weights, inputs, targets, mode)
+        return weights, self.pure(weights, inputs, mode)[1]
+
+    # Compiling.
+
+    def _tasks(self, data: Batch) -> Task:
+        task = Task(*(tf.convert_to_tensor(data[field]) for field in Task._fields))
+        if tuple(task.support_inputs.shape[2:]) != self.example_shape:
+            raise InputError(
+                f"The body takes inputs of shape {self.example_shape}, but the episodes have "
+                f"{tuple(task.support_inputs.shape[2:])}."
+            )
+        self._require_ways(task.support_targets.shape[-1])
+        support, support_targets, query, query_targets = (
+            tf.cast(field, self.compute_dtype) for field in task[:4]
+        )
+        standardised = self._standardised
+        return Task(
+            support, standardised(support_targets), query, standardised(query_targets), task.seed
+        )
+
+    def _standardised(self, targets: tf.Tensor) -> tf.Tensor:
+        mean, deviation = self.target_moments
+        return (targets - mean) / deviation if self.regressed else targets
+
+    def _current_weights(self) -> Weights:
+        return {**values_of({**self.named_variables(), **self.pure.frozen}), **self.task_constants()}
+
+    def _function(self, job: str, phase: int, tasks: Task) -> tuple[Any, int]:
+        """The traced function of a job, and the number of tasks that it takes at a time."""
+        weights = tuple((n, tf.TensorSpec.from_tensor(w)) for n, w in self._current_weights().items())
+        while True:
+            form = task_runner.choose_form(self.execution, tasks.seed.shape[0], self.pure.batches_tasks)
+            spec = Task(*(tf.TensorSpec([form.group, *f.shape[1:]], f.dtype) for f in tasks))
+            if (function := self._traced(job, phase, form, weights, spec)) is not None:
+                return function, form.group
+            self.execution = "graph"
+
+    def _trace(self, job: str, phase: int, form: task_runner.Form, specs: Any, spec: Task) -> Any:
+        def run(weights: Weights, task: Task) -> Any:
+            weights = _for_tasks(weights, form.group)
+            mode = Mode(form.convolve, task.seed[0], training=job == "update")
+            if job == "update":
+                return self._update(weights, task, mode, phase)
+            weights, statistics = self._adapted(
+                weights, task.support_inputs, task.support_targets, Mode(form.convolve)
+            )
+            given = None if job == "transductive" else statistics
+            return self.query_outputs(weights, task.query_inputs, mode, given)
+
+        return task_runner.trace(run, form.compiled, dict(specs), spec)
+
+    # Keras.
+
+    def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
+        """Replaces the outer optimiser. XLA compiles the tasks, never the whole step."""
+        super().compile(optimizer, **{**kwargs, "jit_compile": False, "auto_scale_loss": False})
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Refuses: a learner has no answers before it has seen a support set."""
+        raise InputError("A learner cannot predict. Call adapt(support), and use what it returns.")
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        serialise = keras.saving.serialize_keras_object
+        return {
+            "name": self.name,
+            "dtype": self.compute_dtype,
+            "body": serialise(self.body),
+            "ways": self.ways,
+            "outputs": self.regressed,
+            "target_moments": self.target_moments,
+            "task_loss": serialise(self.task_loss),
+            "adversary": serialise(self.adversary),
+            "example_shape": self.example_shape,
+            "execution": self.execution,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Learner:
+        """Rebuilds a learner from `get_config`."""
+        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+
+
+def _as_tensors(data: Batch) -> Batch:
+    return {name: tf.convert_to_tensor(value) for name, value in data.items()}
+
+
+def _for_tasks(weights: Weights, tasks: int) -> Weights:
+    return {name: tf.broadcast_to(value, [tasks, *value.shape]) for name, value in weights.items()}
+
+
+def _example_shape(body: keras.Model, given: Sequence[int] | None) -> tuple[int, ...]:
+    shape = given or getattr(body, "input_shape", [None])[1:]
+    if not shape or not all(isinstance(size, int) for size in shape):
+        raise InputError(
+            "The body does not declare one input of a fixed shape. Pass example_shape=(...)."
+        )
+    require_at_least(1, example_shape=min(shape))
+    return tuple(shape)

@@ -1,0 +1,103 @@
+"""What adapting returns: an ordinary model that carries its class names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from ca_keras import files
+from ca_keras.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@keras.saving.register_keras_serializable("ca_keras")
+class Predictor(keras.Model):
+    """An adapted classifier or regressor. An input's result never depends on its batch.
+
+    Calling it maps `float32 [examples, *example_shape]`, with pixels in [0, 1], to class
+    probabilities in the order of `class_names`, or to values. `ca_keras.predict` takes files.
+
+    Attributes:
+        network: Stock layers from inputs to logits or values.
+        class_names: None for a regressor.
+        takes_images: Whether the inputs are pixels, so that image files can be decoded for it.
+        columns: For a model of table rows, the names of its input columns.
+    """
+
+    def __init__(
+        self,
+        network: keras.Model,
+        class_names: Sequence[str] | None = None,
+        takes_images: bool = False,
+        columns: Sequence[str] = (),
+        format_version: int = FORMAT_VERSION,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.network = network
+        self.class_names = None if class_names is None else tuple(class_names)
+        self.takes_images, self.columns = takes_images, tuple(columns)
+        self.example_shape = tuple(network.input_shape[1:])
+        self.built = True
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Class probabilities, or values."""
+        outputs = self.network(inputs, training=False)
+        return outputs if self.class_names is None else tf.nn.softmax(outputs)
+
+    def answer(self, inputs: tf.Tensor, top_k: int) -> dict[str, tf.Tensor]:
+        """The `indices` and `scores` of the best `top_k` classes, or a regressor's `value`."""
+        if self.class_names is None:
+            return {"value": self(inputs)}
+        scores, indices = tf.math.top_k(self(inputs), min(top_k, len(self.class_names)))
+        return {"indices": indices, "scores": scores}
+
+    def save(self, filepath: files.PathLike, **kwargs: Any) -> None:
+        """Writes a `.keras` file, whole or not at all."""
+        require_keras_suffix(filepath)
+        with files.atomic(filepath) as scratch:
+            super().save(scratch, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "network": keras.saving.serialize_keras_object(self.network),
+            "class_names": self.class_names and list(self.class_names),
+            "takes_images": self.takes_images,
+            "columns": list(self.columns),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Predictor:
+        """Rebuilds a predictor from `get_config`."""
+        files.require_format("This predictor", config["format_version"], FORMAT_VERSION)
+        return cls(**{**config, "network": keras.saving.deserialize_keras_object(config["network"])})
+
+
+def require_keras_suffix(path: files.PathLike) -> None:
+    """Refuses a name that Keras would not save a model under."""
+    if not str(path).endswith(".keras"):
+        raise InputError(f"A predictor's file name must end in .keras, unlike {path}.")
+
+
+def copy_of(body: keras.Model, example_shape: Sequence[int], with_weights: bool = False) -> keras.Model:
+    """A built model of the same architecture, with weights of its own."""
+    classes = {type(layer).__name__: type(layer) for layer in body._flatten_layers()}
+    try:
+        with keras.saving.custom_object_scope(classes):
+            copy = keras.models.clone_model(body, recursive=type(body) is keras.Sequential)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(
+            f"The body {body.name} cannot be copied. Give its custom layers a get_config()."
+        ) from error
+    if not copy.built or len(copy.weights) != len(body.weights):
+        copy(tf.zeros([1, *example_shape]))
+    if with_weights:
+        copy.set_weights(body.get_weights())
+    return copy

@@ -1,0 +1,101 @@
+"""Scores over episodes, with their intervals."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from ca_keras import progress
+from ca_keras.data.episodes import Episodes
+from ca_keras.errors import require_at_least
+from ca_keras.meta.learner import Learner
+
+# Student's t at 97.5%, for 1 to 10 degrees of freedom. A series is exact enough beyond.
+_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """How a learner did on some episodes.
+
+    Attributes:
+        metric: "accuracy", a fraction, or "mse", the mean squared error.
+        mean: The metric's mean over episodes.
+        ci95: Half the width of its 95% interval over episodes. None for a single episode.
+        by_context: The metric over the queries of each context.
+    """
+
+    metric: str
+    mean: float
+    ci95: float | None
+    episodes: int
+    ways: int
+    shots: int
+    queries: int
+    seed: int
+    transductive: bool
+    by_context: dict[str, float]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields, with the mean under the metric's name."""
+        fields = dataclasses.asdict(self)
+        return {fields.pop("metric"): fields.pop("mean"), **fields}
+
+    def __str__(self) -> str:
+        task = f"{self.ways}-way " * (self.metric == "accuracy") + f"{self.shots}-shot"
+        return (
+            f"{self.metric} {spell(self.metric, self.mean, self.ci95)} (95% interval over "
+            f"{self.episodes} {'transductive ' * self.transductive}{task} episodes, "
+            f"seed {self.seed})"
+        )
+
+
+def score(learner: Learner, episodes: Episodes, count: int, transductive: bool = False) -> Score:
+    """Adapts to the first `count` episodes, and scores their queries."""
+    require_at_least(1, episodes=count)
+    batches = math.ceil(count / episodes.meta_batch)
+    found, rows = [], []
+    with progress.bar("Evaluating", batches, "batch") as bar:
+        for step in range(batches):
+            batch = episodes.batch(step)
+            outputs = learner.predict_episodes(batch, transductive).numpy()
+            if learner.regressed:
+                found.append(np.square(outputs - batch["query_targets"]).mean(axis=-1))
+            else:
+                found.append(outputs.argmax(axis=-1) == batch["query_targets"].argmax(axis=-1))
+            rows.append(batch["query_rows"])
+            bar.update()
+    values = np.concatenate(found)[:count].astype(float)
+    by_context = {}
+    if (context := episodes.examples.main_context) is not None:
+        codes = context.codes[np.concatenate(rows)[:count]]
+        present = np.unique(codes[codes >= 0])
+        by_context = {context.levels[c]: float(values[codes == c].mean()) for c in present}
+    return Score(
+        metric="mse" if learner.regressed else "accuracy",
+        mean=float(values.mean()),
+        ci95=interval(values.mean(axis=1)),
+        episodes=count,
+        ways=1 if learner.regressed else episodes.ways,
+        shots=episodes.shots,
+        queries=episodes.queries,
+        seed=episodes.seed,
+        transductive=transductive,
+        by_context=by_context,
+    )
+
+
+def interval(values: Any) -> float | None:
+    """Half the width of the 95% Student interval of the values' mean. None for a single value."""
+    freedom = len(values) - 1
+    if freedom < 1:
+        return None
+    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 3.07 / freedom**2
+    return float(t * np.std(values, ddof=1) / math.sqrt(len(values)))
+
+
+def spell(metric: str, mean: float, ci95: float | None = None) -> str:
+    """A figure for people: accuracies in per cent, with the interval if there is one."""
+    form = "{:.1%}" if metric == "accuracy" else "{:.3g}"
+    return " ± ".join(form.format(value) for value in (mean, ci95) if value is not None)

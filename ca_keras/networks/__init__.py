@@ -1,0 +1,1 @@
+"""Bodies to meta-train, and pretrained backbones."""

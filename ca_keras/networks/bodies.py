@@ -1,0 +1,73 @@
+"""Small bodies to meta-train from scratch."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import layers
+
+from ca_keras.errors import InputError
+
+
+def conv4(
+    input_shape: Sequence[int], filters: int = 64, *, pool: bool = True, leaky: bool = False
+) -> keras.Model:
+    """Four blocks of 3x3 convolution, batch norm and ReLU that each halve the image.
+
+    Args:
+        input_shape: `(height, width, channels)`.
+        filters: Channels in every block.
+        pool: Halves by max-pooling. Otherwise by stride, which is about four times cheaper.
+        leaky: Uses leaky ReLU, as MAML++ does.
+    """
+    if len(input_shape) != 3:
+        raise InputError(f"Conv-4 takes (height, width, channels), not {tuple(input_shape)}.")
+    if pool and min(input_shape[:2]) < 16:
+        raise InputError("Conv-4 with pooling needs images of 16 pixels. Raise --image_size.")
+    blocks: list[keras.Layer] = []
+    for _ in range(4):
+        # Batch norm would cancel a bias. Pooling before ReLU gives the same values for less work.
+        blocks += [
+            layers.Conv2D(filters, 3, 1 if pool else 2, "same", use_bias=False),
+            layers.BatchNormalization(epsilon=1e-5),
+            *([layers.MaxPooling2D()] if pool else []),
+            layers.LeakyReLU(0.01) if leaky else layers.ReLU(),
+        ]
+    return keras.Sequential([keras.Input(input_shape), *blocks, layers.Flatten()], name="conv4")
+
+
+def mlp(sample: np.ndarray, width: int = 64) -> keras.Model:
+    """Two dense layers over inputs that are standardised like the `[examples, ...]` sample.
+
+    It has no batch norm, which a support set of one person doing one thing would mislead.
+    """
+    rows = sample.reshape(len(sample), -1)
+    variance = np.where(rows.var(axis=0) > 1e-12, rows.var(axis=0), 1)
+    return keras.Sequential(
+        [
+            keras.Input(sample.shape[1:]),
+            layers.Flatten(),
+            layers.Normalization(mean=rows.mean(axis=0).tolist(), variance=variance.tolist()),
+            layers.Dense(width, activation="relu"),
+            layers.Dense(width, activation="relu"),
+        ],
+        name="mlp",
+    )
+
+
+def linear(sample: np.ndarray) -> keras.Model:
+    """A linear map that starts as the identity, over features centred like the sample.
+
+    Under a prototype head it starts as the nearest class mean by cosine.
+    """
+    rows = sample.reshape(len(sample), -1)
+    variance = [float(rows.var(axis=0).mean()) or 1.0] * rows.shape[1]
+    return keras.Sequential(
+        [
+            keras.Input(sample.shape[1:]),
+            layers.Flatten(),
+            layers.Normalization(mean=rows.mean(axis=0).tolist(), variance=variance),
+            layers.Dense(rows.shape[1], kernel_initializer="identity"),
+        ],
+        name="linear",
+    )

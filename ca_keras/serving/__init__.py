@@ -1,0 +1,1 @@
+"""Export to TF Serving, and its verification."""

@@ -1,0 +1,1 @@
+"""Settings, the training loop and the run folder."""

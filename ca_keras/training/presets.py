@@ -1,0 +1,116 @@
+"""Presets: the settings that suit a kind of data, a named source and a learner."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError, require_choice
+from ca_keras.training.settings import Settings
+
+Values = dict[str, Any]
+
+_LEARNERS: dict[str, Values] = {
+    "maml": {},
+    "maml++": {"inner_steps": 2, "schedule": "cosine"},
+    "reptile": {
+        "inner_steps": 5,
+        "inner_rate": 1e-3,
+        "inner_batch": 10,
+        "outer_rate": 1.0,
+        "schedule": "linear",
+        "queries": 9,
+        "meta_batch": 2,
+    },
+}
+_HANDWRITING: Values = {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
+_PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift")}
+_REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
+_SOURCES: dict[str, Values] = {
+    "glyphs": {**_HANDWRITING, "augment": (), "filters": 32, "iterations": 600},
+    "omniglot": {**_HANDWRITING, "iterations": 4000},
+    "mini_imagenet": _PHOTOS,
+    "cub": _PHOTOS,
+    "grocery": _PHOTOS,
+    "energy": {"shots": 20, "queries": 40},
+    "calories": {"filters": 4, "shots": 4, "queries": 4, "meta_batch": 2, "iterations": 200},
+}
+
+
+def resolve(examples: Examples, given: Values) -> Settings:
+    """The preset for these examples, overridden by what was given. None means not given."""
+    for name in given:
+        require_choice("setting", name, sorted(f.name for f in dataclasses.fields(Settings)))
+    given = {name: value for name, value in given.items() if value is not None}
+    asked = Settings(**given)
+    values = _for_data(examples, asked)
+    if asked.preset == "paper":
+        values |= _paper(examples, asked)
+    if asked.nocontext or not examples.contexts:
+        if given.get("context_weight"):
+            raise InputError(
+                "--context_weight needs context labels. Add them to the data, and drop --nocontext."
+            )
+        values["context_weight"] = 0.0
+    if asked.nocontext:
+        values["within_context"] = given["within_context"] = 0.0
+    settings = Settings(**values | given)
+    if "queries" in given:
+        return settings
+    # Small classes get by with fewer queries than the preset would like.
+    spare = int(np.bincount(examples.labels).min()) - settings.shots
+    return dataclasses.replace(settings, queries=max(min(settings.queries, spare), 1))
+
+
+def _for_data(examples: Examples, asked: Settings) -> Values:
+    values = dict(_LEARNERS[asked.learner])
+    if examples.targets is not None:
+        values |= _REGRESSION
+    if not examples.is_encoded:
+        rank = len(examples.input_shape)
+        values["network"] = {3: "conv4", 4: "resnet18_tcn"}.get(rank, "mlp")
+    values |= _SOURCES.get(examples.source, {})
+    if values.get("network") == "resnet18_tcn":
+        values |= {"execution": "graph", "augment": ("shift", "tilt"), "validation_episodes": 20}
+    if asked.backbone:
+        values |= {"network": "linear", "augment": (), "image_size": 224, "channels": 3}
+        values |= {"iterations": 500, "validate_every": 50, "validation_episodes": 400}
+        values["inner_rate" if asked.learner == "reptile" else "outer_rate"] = 1e-4
+    return values
+
+
+def _paper(examples: Examples, asked: Settings) -> Values:
+    """The reference settings of each learner, and the literal adversary of Perrett et al."""
+    values: Values = {"head": "fixed", "within_context": 0.0, "context_weight": 1.0}
+    values |= {"validate_every": 500, "augment": (), "inner_steps": 5}
+    if examples.targets is not None:
+        values |= {"inner_steps": 10, "context_steps": 1}
+        if examples.source == "calories":
+            values |= {"filters": 64, "image_size": 224, "augment": ("shift", "tilt")}
+            values |= {"shots": 2, "queries": 2, "inner_batch": 2, "context_batch": 2}
+            values |= {"meta_batch": 1, "iterations": 10_000}
+        return values
+    if examples.source in ("mini_imagenet", "cub", "grocery"):
+        values |= {"network": "conv4_pool", "filters": 48, "image_size": 84, "context_steps": 2}
+        reptile = {"inner_steps": 8, "queries": 15 - min(asked.shots, 14)}
+        by_learner: dict[str, Values] = {
+            "maml": {"meta_batch": 4, "inner_rate": 0.05, "queries": 15, "test_steps": 10},
+            "maml++": {"meta_batch": 2, "inner_rate": 0.01, "queries": 15, "schedule": "constant"},
+            "reptile": reptile,
+        }
+    else:
+        few = asked.ways <= 5
+        maml = {"meta_batch": 32, "inner_steps": 1, "test_steps": 3} if few else {"meta_batch": 16}
+        reptile = {} if few else {"inner_batch": 20, "inner_steps": 10, "inner_rate": 5e-4}
+        by_learner = {
+            "maml": {**maml, "inner_rate": 0.4, "queries": asked.shots},
+            "maml++": {"meta_batch": 8, "inner_rate": 0.1, "queries": 1},
+            "reptile": {**reptile, "queries": 10 - min(asked.shots, 9)},
+        }
+        if asked.split == "class":
+            values["augment"] = ("turns",)
+    values["iterations"] = {"maml": 60_000, "maml++": 50_000, "reptile": 100_000}[asked.learner]
+    if asked.learner == "reptile":
+        values |= {"meta_batch": 5, "test_steps": 50}
+    return values | by_learner[asked.learner]

@@ -1,0 +1,91 @@
+"""Everything that decides a run's result. The command line's flags are made from these fields."""
+
+import dataclasses
+from typing import Any
+
+from ca_keras.data import augmentation
+from ca_keras.errors import InputError, require_at_least, require_choice
+from ca_keras.meta.learner import EXECUTIONS
+
+
+def _setting(default: Any, text: str, *, least: float | None = None, among: Any = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": text, "least": least, "among": among})
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A run's settings. `train` takes them as keywords, and a preset fills in the rest."""
+
+    preset: str = _setting(
+        "default", "Settings that fit two cores, or the paper's.", among=("default", "paper")
+    )
+    learner: str = _setting("maml", "The algorithm.", among=("maml", "maml++", "reptile"))
+    seed: int = _setting(0, "Picks the split, the initial weights and the episodes.", least=0)
+    split: str | None = _setting(
+        None,
+        "What validation and test data do not share with training. By default the data's own "
+        "split, else by context where there are contexts.",
+        among=("context", "class"),
+    )
+
+    ways: int = _setting(5, "Classes in an episode.", least=1)
+    shots: int = _setting(1, "Support examples per class.", least=1)
+    queries: int = _setting(3, "Query examples per class.", least=1)
+    meta_batch: int = _setting(4, "Episodes in an iteration.", least=1)
+    iterations: int = _setting(2000, "Outer steps.", least=1)
+    augment: tuple[str, ...] = _setting((), "Training augmentation.", among=augmentation.NAMES)
+
+    inner_steps: int = _setting(1, "Steps on each training task.", least=1)
+    test_steps: int | None = _setting(None, "Steps when adapting. By default inner_steps.", least=1)
+    inner_rate: float = _setting(0.01, "The learning rate of those steps.", least=0)
+    inner_batch: int = _setting(10, "Examples in each of Reptile's steps.", least=1)
+    first_order: bool = _setting(False, "Leaves out MAML's second derivatives.")
+    outer_rate: float = _setting(1e-3, "Adam's outer rate, or Reptile's outer step.", least=0)
+    schedule: str = _setting(
+        "constant", "How the outer rate falls.", among=("constant", "cosine", "linear")
+    )
+
+    backbone: str | None = _setting(
+        None,
+        "Learns over the cached features of a frozen network: dinov2-small, resnet18, resnet50, "
+        "inception_v3, a keras-hub handle or a .keras file.",
+    )
+    network: str = _setting(
+        "conv4",
+        "The body. Conv-4 halves by stride, or by max-pooling.",
+        among=("conv4", "conv4_pool", "mlp", "linear", "resnet18_tcn"),
+    )
+    filters: int = _setting(64, "The body's width.", least=1)
+    head: str = _setting(
+        "prototype",
+        "A head that starts from class means and takes any number of classes, or the papers'.",
+        among=("prototype", "fixed"),
+    )
+    image_size: int = _setting(32, "The side to which image files are resized.", least=4)
+    channels: int = _setting(3, "1 for grey, or 3 for colour.", among=(1, 3))
+
+    nocontext: bool = _setting(False, "Trains without context labels. They still guide the split.")
+    within_context: float = _setting(
+        1.0, "The share of training episodes that are drawn within one context.", least=0
+    )
+    context_weight: float = _setting(0.0, "The adversary's weight, λ. 0 turns it off.", least=0)
+    context_steps: int = _setting(3, "The adversary's steps in each iteration.", least=1)
+    context_batch: int = _setting(32, "Examples in each of the adversary's steps.", least=1)
+
+    validate_every: int = _setting(250, "Iterations between validations.", least=1)
+    validation_episodes: int = _setting(200, "Fixed episodes in each validation.", least=1)
+    execution: str = _setting("auto", "How tasks are compiled. See Learner.", among=EXECUTIONS)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "augment", tuple(self.augment))
+        for field in dataclasses.fields(self):
+            value, rules = getattr(self, field.name), field.metadata
+            if value is None:
+                continue
+            if rules["least"] is not None:
+                require_at_least(rules["least"], **{field.name: value})
+            if rules["among"] is not None:
+                for choice in value if isinstance(value, tuple) else [value]:
+                    require_choice(field.name, choice, rules["among"])
+        if self.within_context > 1:
+            raise InputError(f"within_context is a share from 0 to 1, not {self.within_context}.")
