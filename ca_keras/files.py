@@ -32,8 +32,11 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, *, wait: bool) -> Iterator[None]:
+def claimed(folder: Path, *, wait: bool, writes: bool = True) -> Iterator[None]:
     """Makes this process a folder's only writer, and clears what a killed one left half written."""
+    if not writes:
+        yield
+        return
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
     try:
@@ -55,7 +58,7 @@ def require_unused(folder: Path, flag: str) -> None:
 def write_text(path: PathLike, text: str) -> None:
     """Writes UTF-8 text atomically."""
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: PathLike, content: object) -> None:
@@ -94,6 +97,11 @@ def require_format(what: str, found: int, newest: int) -> None:
             f"{what} has format version {found}, and this release reads up to {newest}. "
             "Upgrade ca_keras to open it."
         )
+
+
+def is_same(first: PathLike, second: PathLike) -> bool:
+    """Whether two paths lead to one place."""
+    return Path(first).resolve() == Path(second).resolve()
 
 
 def existing(path: PathLike, what: str) -> Path:

@@ -16,6 +16,7 @@ SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size while this many times the target remain.
 _JPEG_HEADROOM = 1.5
 _WEBP_ANIMATION_FLAG = 0x02
+_ROWS_AT_ONCE = 4
 
 Shape = tuple[int, ...]
 
@@ -64,14 +65,25 @@ def resize(pixels: tf.Tensor, size: tf.Tensor | Shape) -> tf.Tensor:
     return tf.image.resize(pixels, size, "bicubic", antialias=True)
 
 
-@functools.cache
-def decoder(shape: Shape) -> Callable[[tf.Tensor], tf.Tensor]:
-    """`decode_image` for one shape, traced once."""
-    return tf.function(
-        lambda data: decode_image(data, shape),
-        input_signature=[tf.TensorSpec([], tf.string)],
-        autograph=False,
-    )
+def each_row(
+    read: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Applies `read` to each of a batch of strings, on the CPU. Returns results and `valid` flags.
+
+    A row on which `read` fails gets zeros, and leaves the other rows alone.
+    """
+    with tf.device("/CPU:0"):
+        count = tf.size(rows, tf.int64)
+        numbered = tf.data.Dataset.from_tensor_slices((tf.range(count), rows))
+        attempt = tf.autograph.experimental.do_not_convert(lambda row, data: (row, read(data)))
+        good = numbered.map(attempt, _ROWS_AT_ONCE).ignore_errors()
+        spec = good.element_spec[1]
+        # One spare row, so that a batch without a good row still yields an element.
+        spare = tf.data.Dataset.from_tensors((count, tf.zeros(spec.shape, spec.dtype)))
+        found, values = good.concatenate(spare).batch(count + 1).get_single_element()
+        position = tf.searchsorted(found, tf.range(count))
+        valid = tf.equal(tf.gather(found, position), tf.range(count))
+        return tf.gather(values, tf.where(valid, position, tf.size(found) - 1)), valid
 
 
 def _only_if(condition: tf.Tensor, otherwise: str) -> tf.control_dependencies:
@@ -153,7 +165,7 @@ def _flatten(pixels: tf.Tensor, shape: Shape) -> tf.Tensor:
         return 255 - resize(ink, shape[:2]) / 255
 
     return tf.cond(
-        tf.reduce_all(tf.equal(pixels[..., 3:], 255)),
+        tf.reduce_all(tf.equal(tf.reduce_min(tf.reduce_min(pixels, 0), 0)[3:], 255)),
         lambda: resize(pixels, shape[:2])[..., :3],
         over_white,
     )

@@ -1,11 +1,11 @@
 """Image files as inputs: reading them in parallel, and naming the ones that cannot be read."""
 
-import concurrent.futures
 import dataclasses
+import functools
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +17,7 @@ from ca_keras.errors import InputError, some
 
 # Decoded pixels beyond this many bytes are kept in a temporary file and paged in as needed.
 MEMORY_BUDGET = 2**30
+_CHUNK_FILES, _CHUNK_BYTES = 256, 2**25
 
 Encoded = str | bytes
 """An image file's path, or its content."""
@@ -56,20 +57,48 @@ def describe(image: Encoded, index: int) -> str:
 
 def decode_each(images: Sequence[Encoded], shape: Shape) -> Iterator[np.ndarray | Unreadable]:
     """Yields each image's `uint8` pixels in order, holding only a few at a time."""
-    decode = decoding.decoder(tuple(shape)).get_concrete_function()  # type: ignore[attr-defined]
+    for chunk in _chunks(images):
+        data = [b"" if isinstance(item, Unreadable) else item for item in chunk]
+        pixels, valid = (result.numpy() for result in _decoder(tuple(shape))(tf.constant(data)))
+        for item, image, is_valid in zip(chunk, pixels, valid, strict=True):
+            yield image if is_valid else _diagnosis(item)
 
-    def attempt(image: Encoded) -> np.ndarray | Unreadable:
+
+def _chunks(images: Sequence[Encoded]) -> Iterator[list[bytes | Unreadable]]:
+    chunk: list[bytes | Unreadable] = []
+    size = 0
+    for image in images:
         try:
-            return decode(tf.constant(content(image))).numpy()
+            chunk.append(data := content(image))
+            size += len(data)
         except OSError as error:
-            return Unreadable(error.strerror or str(error))
-        except tf.errors.OpError as error:
-            ours = re.search(r"assertion failed: \[(it .*?)\]", error.message)
-            return Unreadable(ours[1] if ours else "it is damaged or cut short")
+            chunk.append(Unreadable(error.strerror or str(error)))
+        if len(chunk) == _CHUNK_FILES or size > _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
-    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        for start in range(0, len(images), 256):
-            yield from pool.map(attempt, images[start : start + 256])
+
+@functools.cache
+def _decoder(shape: Shape) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+    return tf.function(
+        lambda rows: decoding.each_row(lambda data: decoding.decode_image(data, shape), rows),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+        autograph=False,
+    )
+
+
+def _diagnosis(item: bytes | Unreadable) -> Unreadable:
+    """Decodes a failed image by itself, to hear the decoder's reason."""
+    if isinstance(item, Unreadable):
+        return item
+    try:
+        decoding.decode_image(tf.constant(item), (8, 8, 3))
+    except tf.errors.OpError as error:
+        if ours := re.search(r"assertion failed: \[(it .*?)\]", error.message):
+            return Unreadable(ours[1])
+    return Unreadable("it is damaged or cut short")
 
 
 def decode_all(images: Sequence[Encoded], shape: Shape) -> tuple[np.ndarray, dict[int, str]]:

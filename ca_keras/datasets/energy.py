@@ -15,4 +15,5 @@ def load(path: Path) -> Examples:
     table = locate(path, "strides.csv", "the energy table") / "strides.csv" if path.is_dir() else path
     examples = read_examples(table, target="watts", context="person", condition="condition")
     assert examples.targets is not None
-    return dataclasses.replace(examples, targets=examples.targets * _KCAL_PER_MINUTE_PER_WATT)
+    targets = examples.targets * _KCAL_PER_MINUTE_PER_WATT
+    return dataclasses.replace(examples, targets=targets, target_names=("kcal_per_min",))

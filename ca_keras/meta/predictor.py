@@ -26,6 +26,7 @@ class Predictor(keras.Model):
         class_names: None for a regressor.
         takes_images: Whether the inputs are pixels, so that image files can be decoded for it.
         columns: For a model of table rows, the names of its input columns.
+        source: The run that it was adapted from, which an export records.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Predictor(keras.Model):
         class_names: Sequence[str] | None = None,
         takes_images: bool = False,
         columns: Sequence[str] = (),
+        source: str = "",
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
     ) -> None:
@@ -41,6 +43,7 @@ class Predictor(keras.Model):
         self.network = network
         self.class_names = None if class_names is None else tuple(class_names)
         self.takes_images, self.columns = takes_images, tuple(columns)
+        self.source = source
         self.example_shape = tuple(network.input_shape[1:])
         self.built = True
 
@@ -71,6 +74,7 @@ class Predictor(keras.Model):
             "class_names": self.class_names and list(self.class_names),
             "takes_images": self.takes_images,
             "columns": list(self.columns),
+            "source": self.source,
         }
 
     @classmethod

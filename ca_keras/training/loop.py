@@ -75,6 +75,7 @@ class Loop:
             if signals:
                 self._save()
                 log.warning("Stopped at step %d. The same command resumes.", done.step)
+        self._require_workers_agree()  # The others wait here for the chief's last checkpoint.
 
     def _validate(self, logs: dict[str, float]) -> None:
         self.learner.reset_metrics()

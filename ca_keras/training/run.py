@@ -12,7 +12,7 @@ import keras
 from ca_keras import files
 from ca_keras.data import storage
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError
+from ca_keras.errors import InputError, require_choice
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import embedding, loading
@@ -20,6 +20,7 @@ from ca_keras.training import checkpoints
 from ca_keras.training.settings import Settings
 
 FORMAT_VERSION = 1
+CHECKPOINTS = ("best", "last")
 DESCRIPTION, BACKBONE, TEST, SAMPLE = "run.json", "backbone.keras", "test", "train_sample"
 
 
@@ -36,6 +37,7 @@ class Run:
     """
 
     def __init__(self, path: files.PathLike, checkpoint: str = "best") -> None:
+        require_choice("checkpoint", checkpoint, CHECKPOINTS)
         self.path = files.existing(path, "The run")
         self._description = read_description(self.path)
         self.settings = Settings(**self._description["settings"])
@@ -74,8 +76,9 @@ class Run:
             network = keras.Sequential(
                 [keras.Input(self._backbone.input_shape[1:]), self._backbone, network]
             )
-        takes_images = self._description["takes_images"]
-        return Predictor(network, adapted.class_names, takes_images, self._reading["columns"])
+        takes_images, columns = self._description["takes_images"], self._reading["columns"]
+        source = f"run {self.path.resolve().name}, {self._checkpoint} checkpoint"
+        return Predictor(network, adapted.class_names, takes_images, columns, source)
 
     # For the library's own use.
 

@@ -1,6 +1,5 @@
 """`train`: starts a run in a folder, or resumes it."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -67,10 +66,14 @@ def train(
             "network": str([tuple(weight.shape) for weight in learner.body.weights]),
         },
         "takes_images": examples.are_images,
-        "reading": {"columns": examples.columns, "target": examples.target_names},
+        "reading": {
+            "columns": examples.columns,
+            "target": examples.target_names,
+            "context": [context.name for context in examples.contexts if examples.columns][:1],
+        },
         "learner": keras.saving.serialize_keras_object(learner),
     }
-    with files.claimed(folder, wait=False) if is_chief else contextlib.nullcontext():
+    with files.claimed(folder, wait=False, writes=is_chief):
         if (folder / run.DESCRIPTION).exists():
             run.require_same(folder, chosen, description["data"])
         elif is_chief:

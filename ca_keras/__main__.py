@@ -1,0 +1,5 @@
+"""`python -m ca_keras`."""
+
+from ca_keras.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line: absl flags and printing, one file per command."""

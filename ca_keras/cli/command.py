@@ -1,0 +1,35 @@
+"""What a command is made of."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from absl import flags
+
+Flags = flags.FlagValues
+
+
+class Result(NamedTuple):
+    """What a command prints: `data` with `--json`, and otherwise `lines`."""
+
+    data: dict[str, Any]
+    lines: Iterable[str]
+    status: int = 0
+
+
+class Command(NamedTuple):
+    """How to define a command's flags, how to run it, and what it takes besides flags."""
+
+    define: Callable[[Flags], None]
+    run: Callable[[Flags, list[str]], Result]
+    operands: str = ""
+
+
+def require(values: Flags, name: str, text: str) -> None:
+    """Defines a flag for a path that must be given."""
+    flags.DEFINE_string(name, None, f"{text} Required.", values)
+    flags.register_validator(name, bool, f"--{name} is required. {text}", values)
+
+
+def define_top_k(values: Flags) -> None:
+    """Defines the flag that `predict` and `export` share."""
+    flags.DEFINE_integer("top_k", 5, "How many classes to list.", 1, flag_values=values)

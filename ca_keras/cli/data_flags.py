@@ -1,0 +1,51 @@
+"""The flags that say where examples are, and how to read them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from absl import flags
+
+from ca_keras.cli.command import Flags
+from ca_keras.data.examples import Examples
+from ca_keras.data.reading import read_examples
+from ca_keras.datasets import registry
+from ca_keras.errors import InputError
+
+FORMS = "A folder class/image or context/class/image, a CSV manifest or table, or TFRecords."
+
+
+def define(values: Flags) -> None:
+    """Defines `--data`, `--dataset` and the flags of tables and records."""
+    flags.DEFINE_string("data", None, f"{FORMS} Or a local copy of --dataset.", values)
+    flags.DEFINE_string("dataset", None, f"One of: {', '.join(registry.NAMES)}.", values)
+    define_columns(values)
+
+
+def define_columns(values: Flags) -> None:
+    """Defines the flags of tables and records."""
+    flags.DEFINE_list("target", [], "The numeric columns to regress.", values)
+    flags.DEFINE_list("context", [], "The columns that hold contexts.", values)
+    flags.DEFINE_string("condition", None, "The column that tells a task's recordings apart.", values)
+    flags.DEFINE_list("columns", [], "A table's inputs. By default its other numbers.", values)
+    define_keys(values)
+
+
+def define_keys(values: Flags) -> None:
+    """Defines the flags that every reader of photos takes."""
+    flags.DEFINE_string("image_key", "image", "The feature of TFRecords with the image.", values)
+    flags.DEFINE_string("label_key", "label", "The feature of TFRecords with the label.", values)
+    flags.DEFINE_bool("skip_unreadable", False, "Leaves out unreadable images.", values)
+
+
+def read(values: Flags, path: str | None, reading: Mapping[str, Any] | None = None) -> Examples:
+    """The examples at a path. `reading` has a run's columns, for the flags that were not given."""
+    given = values.flag_values_dict()
+    if given.get("dataset"):
+        size = given.get("image_size") or (224 if given.get("preset") == "paper" else 32)
+        context = given.get("context", ())
+        return registry.load_dataset(values.dataset, path, context=context, frame_size=size)
+    if not path:
+        raise InputError("Name the examples with --data or --dataset.")
+    names = ("target", "context", "condition", "columns", "image_key", "label_key")
+    chosen = {name: given[name] for name in names if given.get(name)}
+    return read_examples(path, **{**(reading or {}), **chosen})

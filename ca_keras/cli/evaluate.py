@@ -1,0 +1,42 @@
+"""`ca-keras evaluate`."""
+
+from absl import flags
+
+from ca_keras.cli import data_flags
+from ca_keras.cli.command import Command, Flags, Result, require
+from ca_keras.evaluation.scores import evaluate
+from ca_keras.training.run import CHECKPOINTS, Run
+
+_NUMBERS = {
+    "ways": "Classes in an episode. By default the run's.",
+    "shots": "Support examples per class. By default the run's.",
+    "queries": "Query examples per class. By default 5, or what the smallest class can spare.",
+    "seed": "Picks the episodes. By default the run's.",
+}
+_SWITCHES = {
+    "transductive": "Normalises queries with their own statistics, which flatters the score.",
+    "within_context": "Draws each episode from one context.",
+}
+
+
+def _define(values: Flags) -> None:
+    require(values, "run", "The folder that train wrote.")
+    flags.DEFINE_enum("checkpoint", "best", CHECKPOINTS, "The weights to score.", values)
+    flags.DEFINE_integer("episodes", 600, "How many episodes to draw.", flag_values=values)
+    for name, text in _NUMBERS.items():
+        flags.DEFINE_integer(name, None, text, flag_values=values)
+    for name, text in _SWITCHES.items():
+        flags.DEFINE_bool(name, False, text, values)
+    data_flags.define(values)
+
+
+def _run(values: Flags, _: list[str]) -> Result:
+    run = Run(values.run, values.checkpoint)
+    is_other = values.data or values.dataset
+    examples = data_flags.read(values, values.data, run._reading) if is_other else None
+    names = ("episodes", "skip_unreadable", *_NUMBERS, *_SWITCHES)
+    score = evaluate(run, examples, **{name: values[name].value for name in names})
+    return Result(score.as_dict(), [str(score)])
+
+
+EVALUATE = Command(_define, _run)

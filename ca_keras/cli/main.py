@@ -1,0 +1,140 @@
+"""Finds the command, parses its flags, and prints its result or the user's mistake."""
+
+import contextlib
+import importlib
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from absl import flags
+
+import ca_keras
+from ca_keras.cli.command import Command
+from ca_keras.errors import InputError, log
+
+COMMANDS = {
+    "demo": "Runs the main job on built-in data.",
+    "inspect": "Shows what is in some data, and how training would split it.",
+    "train": "Meta-trains, or resumes.",
+    "evaluate": "Scores a run on its test split, or on other data.",
+    "compare": "Trains with and without context labels, and says whether they helped.",
+    "report": "Writes an HTML page about a run or a comparison.",
+    "adapt": "Fine-tunes a run on a few examples, and saves a predictor.",
+    "predict": "Runs a predictor, a catalogue or an export on each INPUT.",
+    "export": "Publishes a model's next version for TF Serving.",
+    "verify": "Checks an export the way TF Serving loads it, also on each INPUT.",
+    "catalog build": "Trains a product recogniser and enrols the products.",
+    "catalog add": "Enrols more products or photos.",
+    "catalog remove": "Removes each NAME, a product, or single photos.",
+    "catalog refit": "Trains the recogniser again from the stored embeddings.",
+    "catalog list": "Lists the products.",
+    "catalog evaluate": "Scores labelled photos, beside two baselines.",
+}
+_HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
+
+
+def main() -> NoReturn:
+    """The entry point."""
+    _silence_tensorflow()
+    for stream in (sys.stdout, sys.stderr):  # A file name may hold what no encoding can show.
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Runs one command line, and returns its exit status."""
+    name = next((n for n in COMMANDS if n.split() == arguments[: len(n.split())]), None)
+    if name is None:
+        return _without_command(arguments)
+    module = importlib.import_module(f"ca_keras.cli.{name.split()[0]}")
+    command: Command = getattr(module, name.split()[-1].upper())
+    values = flags.FlagValues()
+    command.define(values)
+    flags.DEFINE_bool("json", False, "Prints one JSON object and nothing else.", values)
+    if _HELP.intersection(arguments):
+        listed = {flag: values[flag] for flag in values}
+        print(f"ca-keras {name} [flags] {command.operands}\n\n{COMMANDS[name]}\n")
+        print("\n".join(_flag_help(*item) for item in listed.items()))
+        return 0
+    try:
+        operands = values([name, *arguments[len(name.split()) :]])[1:]
+        if operands and not command.operands:
+            raise InputError(f"{name} takes only flags, not {operands[0]!r}. See --help.")
+        with contextlib.redirect_stdout(sys.stderr):
+            result = command.run(values, operands)
+        for piece in _json(result.data) if values.json else (f"{line}\n" for line in result.lines):
+            sys.stdout.write(piece)
+        return result.status
+    except flags.Error as error:
+        print(f"{' '.join(str(error).split())}\nSee ca-keras {name} --help.", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError, *_storage_errors()) as error:
+        print(f"Error: {getattr(error, 'message', error)}", file=sys.stderr)
+        return 1
+
+
+def _without_command(arguments: list[str]) -> int:
+    if arguments == ["--version"]:
+        print(ca_keras.__version__)
+    elif arguments in ([], ["help"], ["catalog"]) or _HELP.intersection(arguments):
+        print("ca-keras COMMAND [flags]\n")
+        print("\n".join(f"  {name:<18}{text}" for name, text in COMMANDS.items()))
+        print("\nEach command has its own --help, and takes --flagfile.")
+    else:
+        given = " ".join(arguments[: 2 if arguments[0] == "catalog" else 1])
+        print(f"Unknown command {given!r}. Choose from: {', '.join(COMMANDS)}.", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _flag_help(name: str, flag: flags.Flag) -> str:
+    default = "" if flag.default in (None, False, []) else f" Default: {flag.default_unparsed}."
+    return f"  --{name}\n" + flags.text_wrap(f"{flag.help}{default}", 100, " " * 6)
+
+
+def _json(data: dict[str, Any]) -> Iterator[str]:
+    """JSON text in pieces, so that an iterator among the values is never held whole."""
+    for position, (key, value) in enumerate(data.items()):
+        yield f"{', ' if position else '{'}{json.dumps(key)}: "
+        if isinstance(value, Iterator):
+            yield "["
+            yield from (", " * bool(index) + json.dumps(item) for index, item in enumerate(value))
+            yield "]"
+        else:
+            yield json.dumps(value)
+    yield "}\n"
+
+
+def _storage_errors() -> tuple[type[Exception], ...]:
+    """What `tf.io.gfile` raises in place of `OSError`."""
+    from tensorflow import errors
+
+    return errors.NotFoundError, errors.PermissionDeniedError, errors.FailedPreconditionError
+
+
+def _silence_tensorflow() -> None:
+    """Keeps standard error for Python, since no setting quiets all of TensorFlow's C++."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        return
+    sys.stderr = open(os.dup(2), "w", buffering=1)  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    warnings.simplefilter("ignore")
+    for name in ("tensorflow", "absl", "huggingface_hub"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)

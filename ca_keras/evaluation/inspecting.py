@@ -1,0 +1,78 @@
+"""What is in some data, what is wrong with it, and what training would make of it."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from ca_keras.data import images
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError, some
+from ca_keras.evaluation import pictures
+from ca_keras.training import building, preparing, presets
+
+_MOST_PIXELS_ACROSS = 64
+
+
+def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Counts, problems and the split under the given settings. Draws an episode to `picture`."""
+    settings = presets.resolve(examples, given)
+    found: dict[str, Any] = {
+        "examples": len(examples),
+        "classes": _counts(examples.class_names, examples.labels),
+        "columns": list(examples.columns),
+        "contexts": {
+            context.name: {
+                "levels": _counts(context.levels, context.codes) if context.levels else {},
+                "unknown": int(np.isnan(context.values).sum()),
+            }
+            for context in examples.contexts
+        },
+        "problems": [],
+        "split": {},
+        "picture": None,
+    }
+    if examples.is_encoded:
+        side = min(settings.image_size, _MOST_PIXELS_ACROSS)
+        paths = examples.files
+        pixels, unreadable = images.decode_all(paths, (side, side, settings.channels))
+        for row, reason in unreadable.items():
+            found["problems"].append(f"{images.describe(paths[row], row)} cannot be read: {reason}.")
+        readable = np.setdiff1d(np.arange(len(examples)), list(unreadable))
+        found["problems"] += _repeats(pixels, readable, paths)
+        if not len(readable):
+            return found
+        examples = examples.with_inputs(pixels).take(readable)
+    try:
+        parts = preparing.checked_split(examples, settings)
+        episode = building.training_episodes(settings, parts.train).batch(0)
+    except InputError as error:
+        found["problems"].append(str(error))
+        return found
+    for name, part in parts._asdict().items():
+        contexts = list(part.main_context.levels) if part.main_context else []
+        found["split"][name] = {
+            "examples": len(part),
+            "classes": list(part.class_names),
+            "contexts": contexts,
+        }
+    if picture and examples.are_images:
+        roles = (parts.train.take(episode[f"{role}_rows"][0]) for role in ("support", "query"))
+        pictures.draw_episode(next(roles), next(roles), picture)
+        found["picture"] = picture
+    return found
+
+
+def _counts(names: tuple[str, ...], codes: np.ndarray) -> dict[str, int]:
+    counts = np.bincount(codes[codes >= 0], minlength=len(names))
+    return dict(zip(names, counts.tolist(), strict=True))
+
+
+def _repeats(pixels: np.ndarray, rows: np.ndarray, paths: list[images.Encoded]) -> list[str]:
+    first: dict[bytes, int] = {}
+    pairs = [
+        f"{images.describe(paths[earlier], earlier)} = {images.describe(paths[row], row)}"
+        for row in rows
+        if (earlier := first.setdefault(hashlib.sha256(pixels[row]).digest(), row)) != row
+    ]
+    return [f"{len(pairs)} images repeat another, which flatters scores: {some(pairs, 3)}."] * bool(pairs)

@@ -1,0 +1,65 @@
+"""`export`: the one way from a classifier, a regressor or a catalogue to a served model."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from ca_keras import files
+from ca_keras.errors import InputError, require_at_least
+from ca_keras.serving import graphs, metadata, models, publishing, signatures, verifying, warmup
+
+SERVER_IMAGE = "tensorflow/serving:2.20.0"
+
+
+def export(
+    model: models.Source,
+    to: files.PathLike,
+    *,
+    top_k: int = 5,
+    image_key: str = "image",
+    versioned: bool = True,
+) -> dict[str, Any]:
+    """Writes a SavedModel that needs no Python, checks it, and publishes it as the next version.
+
+    Args:
+        model: A predictor or a catalogue, or its path.
+        to: The model's folder in a Serving repository. It may name a bucket.
+        top_k: How many classes an answer lists, or fewer if there are fewer.
+        image_key: The feature of a `tf.Example` that holds the image file.
+        versioned: Publishes as `to/<number>`. Otherwise as `to` itself, which TFX expects.
+
+    Returns:
+        The `path` and the `version`.
+    """
+    require_at_least(1, top_k=top_k)
+    live = models.answering(model)
+    if isinstance(live, models.Exported):
+        raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")
+    with publishing.staging(str(to), versioned) as staged:
+        # Endpoints find their own variables. Tracking the model too would store each twice.
+        archive = keras.export.ExportArchive()
+        for name, (function, spec) in signatures.endpoints(live, top_k, image_key).items():
+            archive.add_endpoint(name, lambda value, run=function: run(value), [spec])
+        archive.write_out(str(staged), verbose=False)
+        graphs.make_servable(staged)
+        described = metadata.describe(live, top_k, image_key)
+        files.write_json(staged / metadata.FILE, described)
+        warmup.write(staged, described)
+        if problems := verifying.verify(staged)["problems"]:
+            raise InputError(f"TF Serving could not run this model, so it was not published. {problems[0]}")
+        path, version = publishing.publish(staged, str(to), versioned)
+    return {"path": path, "version": version}
+
+
+def serving_command(to: files.PathLike) -> str:
+    """A shell command that serves the versions under a model's folder."""
+    is_remote = "://" in str(to)
+    place = str(to).rstrip("/") if is_remote else str(Path(to).resolve())
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", Path(place).name)
+    source = [] if is_remote else ["-v", f"{place}:/models/{name}:ro"]
+    flags = [f"--model_base_path={place}"] if is_remote else []
+    docker = ["docker", "run", "--rm", "-p", "8500:8500", "-p", "8501:8501", *source]
+    return shlex.join([*docker, "-e", f"MODEL_NAME={name}", SERVER_IMAGE, *flags])

@@ -1,0 +1,58 @@
+"""What an export says about itself, in `assets.extra`, where Serving leaves files alone."""
+
+import json
+import posixpath
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+import ca_keras
+from ca_keras import files
+from ca_keras.errors import InputError
+from ca_keras.serving.signatures import Model
+
+FORMAT_VERSION = 1
+FILE, GRAPH = "assets.extra/ca_keras.json", "saved_model.pb"
+
+
+def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
+    """The metadata of a model's export."""
+    names = model.class_names
+    return {
+        "format_version": FORMAT_VERSION,
+        "classes": None if names is None else list(names),
+        "top_k": None if names is None else min(top_k, len(names)),
+        "input_shape": list(model.example_shape),
+        "image_key": image_key if model.takes_images else None,
+        "columns": list(model.columns),
+        "source": model.source,
+        "versions": {module.__name__: module.__version__ for module in (ca_keras, keras, tf)},
+    }
+
+
+def read(version: str) -> dict[str, Any]:
+    """The metadata of one exported version."""
+    try:
+        with tf.io.gfile.GFile(posixpath.join(version, FILE), "rb") as file:
+            found = json.load(file)
+    except (tf.errors.NotFoundError, ValueError) as error:
+        raise InputError(f"{version} has no readable {FILE}. Export the model again.") from error
+    files.require_format(f"The export {version}", found["format_version"], FORMAT_VERSION)
+    return found
+
+
+def versions(repository: str) -> list[int]:
+    """The numbers in use under a model's folder, in order."""
+    names = tf.io.gfile.listdir(repository) if tf.io.gfile.isdir(repository) else []
+    bare = (name.strip("/") for name in names)
+    return sorted(int(name) for name in bare if name.isascii() and name.isdigit())
+
+
+def locate(path: files.PathLike) -> str | None:
+    """The folder of one version: `path` itself, or the newest below it. None if it is neither."""
+    folder = str(path)
+    if tf.io.gfile.isdir(folder) and tf.io.gfile.exists(posixpath.join(folder, GRAPH)):
+        return folder
+    numbers = versions(folder)
+    return posixpath.join(folder, str(numbers[-1])) if numbers else None

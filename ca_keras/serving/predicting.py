@@ -1,0 +1,123 @@
+"""`predict`: answers for files, folders, sheets or arrays, from the graph that an export holds."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ca_keras import files, progress
+from ca_keras.data import folders, images
+from ca_keras.data.examples import Examples, as_model_inputs
+from ca_keras.data.reading import SHEET_SUFFIXES
+from ca_keras.errors import InputError, require_at_least
+from ca_keras.serving import models, signatures
+
+Inputs = files.PathLike | bytes | Sequence[files.PathLike | bytes] | np.ndarray | Examples
+Row = dict[str, Any]
+_VALUES_IN_A_BATCH = 16 * 224 * 224 * 3
+
+
+def predict(model: models.Source, inputs: Inputs, *, top_k: int = 5) -> list[Row]:
+    """One answer per input, in order. An unreadable image is marked, and fails no other.
+
+    Args:
+        model: A predictor or a catalogue, or the path of either or of an export.
+        inputs: Image files as paths or bytes, folders of them, or CSV manifests with a `path`
+            column. For a model of table rows, CSV tables. Or an array of decoded inputs.
+        top_k: How many classes to list, or fewer if the model or its export has fewer.
+
+    Returns:
+        For each input its name or number as `input`, and `valid`. Then `labels` and `scores` with
+        the best first, and `known` for a catalogue; or a regressor's `value`, a list.
+    """
+    return list(stream(model, inputs, top_k))
+
+
+def stream(model: models.Source, inputs: Inputs, top_k: int) -> Iterator[Row]:
+    """`predict`, one batch at a time."""
+    require_at_least(1, top_k=top_k)
+    live = models.answering(model)
+    shape = live.example_shape
+    names, values = _gathered(inputs, live)
+    answer = live if isinstance(live, models.Exported) else signatures.answerer(live, top_k)
+    each = iter(values) if isinstance(values, np.ndarray) else images.decode_each(values, shape)
+    size = int(np.clip(_VALUES_IN_A_BATCH // np.prod(shape), 1, 256))
+    with progress.bar("Predicting", len(names), "input") as bar:
+        for start in range(0, len(names), size):
+            batch = list(itertools.islice(each, size))
+            valid = np.array([not isinstance(item, images.Unreadable) for item in batch])
+            array = np.zeros((len(batch), *shape), np.float32)
+            for row in np.flatnonzero(valid):
+                array[row] = as_model_inputs(np.asarray(batch[row]))
+            outputs = {key: value.numpy() for key, value in answer(array, valid).items()}
+            rows = as_rows(names[start : start + size], outputs, top_k)
+            for item, found in zip(batch, rows, strict=True):
+                yield found | ({"error": item.reason} if isinstance(item, images.Unreadable) else {})
+            bar.update(len(batch))
+
+
+def as_rows(
+    names: Iterable[str | int], outputs: Mapping[str, np.ndarray], top_k: int | None = None
+) -> Iterator[Row]:
+    """A signature's outputs as one plain dictionary per input."""
+    for index, name in enumerate(names):
+        row: Row = {"input": name, "valid": bool(outputs["valid"][index])}
+        shown = slice(top_k if row["valid"] else 0)
+        if "value" in outputs:
+            row["value"] = outputs["value"][index].tolist() if row["valid"] else []
+        else:
+            row["labels"] = [label.decode() for label in outputs["labels"][index, shown]]
+            row["scores"] = outputs["scores"][index, shown].tolist()
+        if "known" in outputs:
+            row["known"] = bool(outputs["known"][index])
+        yield row
+
+
+def _gathered(
+    inputs: Inputs, model: signatures.Model | models.Exported
+) -> tuple[Sequence[str | int], np.ndarray | list[images.Encoded]]:
+    """What to call each input, and the inputs as an array or as image files."""
+    if isinstance(inputs, Examples):
+        examples = inputs.with_columns(model.columns)
+        inputs = examples.files if examples.is_encoded else examples.store[examples.rows]
+    given: Any = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
+    if len(given) and not images.is_file(given[0]):
+        array = np.asarray(given)
+        if array.shape[1:] != model.example_shape:
+            raise InputError(
+                f"The model takes a batch of shape (n, {str(model.example_shape)[1:]}, "
+                f"but got {array.shape}."
+            )
+        return range(len(array)), array
+    if not model.takes_images and len(given):
+        tables = [_table(Path(path), model.columns) for path in given]
+        return [name for names, _ in tables for name in names], np.concatenate([t for _, t in tables])
+    found = [image for item in given for image in _images(item)]
+    return [image if isinstance(image, str) else i for i, image in enumerate(found)], found
+
+
+def _images(item: files.PathLike | bytes) -> Sequence[images.Encoded]:
+    if isinstance(item, bytes):
+        return [item]
+    if os.path.isdir(item):
+        if found := [str(path) for path in folders.image_files(Path(item))]:
+            return found
+        raise InputError(f"There are no images in {item}.")
+    if Path(item).suffix.lower() in SHEET_SUFFIXES:
+        from ca_keras.data import sheets, tables  # Only now, since pandas is slow to import.
+
+        return tables.listed_files(sheets.read_sheet(files.existing(item, "The manifest"), ["path"]))
+    return [str(item)]
+
+
+def _table(path: Path, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    if not columns or path.suffix.lower() not in SHEET_SUFFIXES:
+        takes = "CSV tables" if columns else "arrays, from Python"
+        raise InputError(f"This model takes {takes}, which {path} is not.")
+    from ca_keras.data import sheets
+
+    sheet = sheets.read_sheet(files.existing(path, "The table"), columns)
+    return [f"{path}:{line}" for line in sheet.cells.index], sheet.numbers(columns)

@@ -1,0 +1,125 @@
+"""`verify`: loads an export as TF Serving does, and runs every signature."""
+
+import os
+import pickle
+import posixpath
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras import files
+from ca_keras.data import images
+from ca_keras.errors import InputError
+from ca_keras.serving import c_loader, graphs, metadata, predicting, warmup
+
+Answers = list[dict[str, np.ndarray]]
+_TOLERANCE = 1e-2  # GPUs multiply in reduced precision.
+
+
+def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict[str, Any]:
+    """Checks an export through TensorFlow's C++ loader, on the CPU and on a GPU if there is one.
+
+    Args:
+        model: One version's folder, or a model's folder for its newest version.
+        inputs: Image files to send, besides made-up input.
+
+    Returns:
+        `ok`, the `problems` found, the version's `path`, the `devices` and `signatures` that
+        were tried, and the `predictions` for `inputs`.
+    """
+    version = metadata.locate(model)
+    if version is None:
+        raise InputError(f"{model} is not an export, and holds none. Run export first.")
+    described = metadata.read(version)
+    if inputs and not described["image_key"]:
+        raise InputError("This model does not take images. Run verify without inputs.")
+    requests = [(signature, value) for signature, _, value in warmup.requests(described)]
+    names = [signature for signature, _ in requests]
+    # A row of junk must come back invalid, and an empty batch empty.
+    requests += [("serve_examples", np.array([b"junk"], object)), (names[0], requests[0][1][:0])]
+    if inputs:
+        requests.append((names[0], np.array([images.content(str(i)) for i in inputs], object)))
+    devices = ["CPU", *["GPU"] * bool(tf.config.list_physical_devices("GPU"))]
+    problems, found = [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        local = _local_copy(version, Path(scratch))
+        for device in devices:
+            try:
+                found.append(run(local, requests, device))
+                problems += _faults(requests, found[-1], found[0], len(names))
+            except RuntimeError as error:
+                problems.append(f"On the {device}: {' '.join(str(error).split())[:400]}")
+    rows = predicting.as_rows(map(str, inputs), found[0][-1]) if inputs and found else []
+    result = {"ok": not problems, "problems": problems, "path": version, "devices": devices}
+    return {**result, "signatures": names, "predictions": list(rows)}
+
+
+def run(version: Path, requests: list[tuple[str, np.ndarray]], device: str = "CPU") -> Answers:
+    """Sends requests to the C++ loader in a new process. Its errors raise `RuntimeError`."""
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "CPU" else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        answers = Path(scratch) / "answers"
+        process = subprocess.run(
+            [sys.executable, "-P", c_loader.__file__, answers],
+            input=pickle.dumps((loader_arguments(version), requests)),
+            env={**os.environ, "TF_FORCE_GPU_ALLOW_GROWTH": "true", **hidden},
+            capture_output=True,
+        )
+        if process.returncode:
+            raise RuntimeError(process.stderr.decode(errors="replace")[-400:])
+        result = pickle.loads(answers.read_bytes())
+    if isinstance(result, str):
+        raise RuntimeError(result)
+    if device not in result[0]:
+        raise RuntimeError(f"The loader found no {device}.")
+    return result[1]
+
+
+def loader_arguments(version: Path) -> dict[str, Any]:
+    """What `c_loader.Session` needs to load a version."""
+    folder = Path(tf.sysconfig.get_lib())
+    found = [sorted(folder.glob(f"libtensorflow_{name}.*")) for name in ("framework", "cc")]
+    if not all(found):
+        raise InputError("This TensorFlow has no C++ library to check exports with. Use Linux.")
+    signatures = {
+        name: (source.name, {key: output.name for key, output in signature.outputs.items()})
+        for name, signature in graphs.read(version).meta_graphs[0].signature_def.items()
+        for source in signature.inputs.values()
+    }
+    libraries = [str(paths[0]) for paths in found]
+    return {"libraries": libraries, "version": str(version), "signatures": signatures}
+
+
+def _faults(
+    requests: list[tuple[str, np.ndarray]], answers: Answers, on_cpu: Answers, good: int
+) -> list[str]:
+    faults = []
+    for index, (signature, value) in enumerate(requests):
+        for key, output in answers[index].items():
+            if output.shape[:1] != value.shape[:1]:
+                faults.append(f"{signature}: {key} does not have one row per input.")
+            elif output.dtype == np.float32 and not np.isfinite(output).all():
+                faults.append(f"{signature}: {key} is not finite.")
+            elif output.dtype == np.float32:
+                if not np.allclose(output, on_cpu[index][key], _TOLERANCE, _TOLERANCE):
+                    faults.append(f"{signature}: {key} differs between the CPU and the GPU.")
+            elif key == "valid" and index <= good and output.all() != (index < good):
+                faults.append(f"{signature}: valid is wrong.")
+    return faults
+
+
+def _local_copy(version: str, scratch: Path) -> Path:
+    if "://" not in version:
+        return Path(version)
+    for name in (metadata.GRAPH, "variables/*", "assets/*"):
+        for source in tf.io.gfile.glob(posixpath.join(version, name)):
+            target = scratch / source.removeprefix(version).lstrip("/")
+            target.parent.mkdir(exist_ok=True)
+            tf.io.gfile.copy(source, str(target))
+    return scratch
