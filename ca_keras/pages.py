@@ -30,7 +30,9 @@ class Markup(str):
 def tag(name: str, *content: object, **attributes: str) -> Markup:
     """An element. A trailing underscore is dropped from an attribute's name."""
     listed = "".join(f' {k.rstrip("_")}="{html.escape(v)}"' for k, v in attributes.items())
-    inner = "".join(part if isinstance(part, Markup) else html.escape(str(part)) for part in content)
+    inner = "".join(
+        part if isinstance(part, Markup) else html.escape(str(part)) for part in content
+    )
     return Markup(f"<{name}{listed}>" + ("" if name in ("img", "meta") else f"{inner}</{name}>"))
 
 

@@ -11,7 +11,15 @@ from ca_keras.matching.catalog import Catalog
 from ca_keras.meta.scoring import spell
 from ca_keras.networks import backbones
 
-_BUILDING = ("backbone", "image_size", "fine_tune_epochs", "head", "shortlist", "full_context", "seed")
+_BUILDING = (
+    "backbone",
+    "image_size",
+    "fine_tune_epochs",
+    "head",
+    "shortlist",
+    "full_context",
+    "seed",
+)
 
 
 def _define(values: Flags) -> None:

@@ -25,7 +25,9 @@ def define_columns(values: Flags) -> None:
     """Defines the flags of tables and records."""
     flags.DEFINE_list("target", [], "The numeric columns to regress.", values)
     flags.DEFINE_list("context", [], "The columns that hold contexts.", values)
-    flags.DEFINE_string("condition", None, "The column that tells a task's recordings apart.", values)
+    flags.DEFINE_string(
+        "condition", None, "The column that tells a task's recordings apart.", values
+    )
     flags.DEFINE_list("columns", [], "A table's inputs. By default its other numbers.", values)
     define_keys(values)
 

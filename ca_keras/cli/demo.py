@@ -35,7 +35,9 @@ def _run(values: Flags, _: list[str]) -> Result:
         log.info("2/4 Adapting to %d characters of the unseen scripts.", _WAYS)
         unseen = run._examples(runs.TEST)
         episode = ca.Episodes(unseen, _WAYS, _SHOTS, _QUERIES, meta_batch=1).batch(0)
-        support, queries = (unseen.take(episode[f"{role}_rows"][0]) for role in ("support", "query"))
+        support, queries = (
+            unseen.take(episode[f"{role}_rows"][0]) for role in ("support", "query")
+        )
         _save_images(support, out / "support")
         _save_images(queries, out / "queries")
         predictor = run.adapt(ca.read_examples(out / "support"))

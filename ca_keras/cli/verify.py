@@ -13,7 +13,9 @@ def _define(values: Flags) -> None:
 def _run(values: Flags, inputs: list[str]) -> Result:
     found = verify(values.model, inputs)
     if not found["ok"]:
-        log.error("Error: %s would not serve. %s Export it again.", found["path"], found["problems"][0])
+        log.error(
+            "Error: %s would not serve. %s Export it again.", found["path"], found["problems"][0]
+        )
         return Result(found, [], 1)
     passed = (
         f"{found['path']} loads without XLA, and answers {', '.join(found['signatures'])} on the "

@@ -161,6 +161,4 @@ def unreadable_error(
 ) -> InputError:
     """The error that names unreadable images."""
     named = some(f"{describe(images[row], row)} ({reason})" for row, reason in problems.items())
-    return InputError(
-        f"{len(problems)} of {len(images)} images cannot be read: {named}. {remedy}"
-    )
+    return InputError(f"{len(problems)} of {len(images)} images cannot be read: {named}. {remedy}")

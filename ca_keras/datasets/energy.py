@@ -12,7 +12,9 @@ _KCAL_PER_MINUTE_PER_WATT = 60 / 4184
 
 def load(path: Path) -> Examples:
     """Reads `strides.csv`. A task is a person, and the targets are in kcal/min."""
-    table = locate(path, "strides.csv", "the energy table") / "strides.csv" if path.is_dir() else path
+    table = (
+        locate(path, "strides.csv", "the energy table") / "strides.csv" if path.is_dir() else path
+    )
     examples = read_examples(table, target="watts", context="person", condition="condition")
     assert examples.targets is not None
     targets = examples.targets * _KCAL_PER_MINUTE_PER_WATT

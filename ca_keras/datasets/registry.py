@@ -44,5 +44,7 @@ def load_dataset(
     elif name == "calories":
         examples = calories.load(folder, frame_size, first)
     else:
-        examples = {"mini_imagenet": mini_imagenet, "energy": energy, "grocery": grocery}[name].load(folder)
+        examples = {"mini_imagenet": mini_imagenet, "energy": energy, "grocery": grocery}[
+            name
+        ].load(folder)
     return dataclasses.replace(examples, source=name)

@@ -99,7 +99,8 @@ def summarise(splits: list[dict[str, Any]], metric: str) -> dict[str, Any]:
     verdict = (
         f"{finding}: {metric} {spell(metric, aware.mean())} with them and "
         f"{spell(metric, plain.mean())} without, a difference of {spell(metric, difference, ci95)}"
-        + f" (95% interval over {len(splits)} pairs of runs)" * (ci95 is not None)
+        + f" (95% interval over {len(splits)} pairs of runs)"
+        * (ci95 is not None)
     )
     return {
         "metric": metric,

@@ -37,7 +37,9 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
         paths = examples.files
         pixels, unreadable = images.decode_all(paths, (side, side, settings.channels))
         for row, reason in unreadable.items():
-            found["problems"].append(f"{images.describe(paths[row], row)} cannot be read: {reason}.")
+            found["problems"].append(
+                f"{images.describe(paths[row], row)} cannot be read: {reason}."
+            )
         readable = np.setdiff1d(np.arange(len(examples)), list(unreadable))
         found["problems"] += _repeats(pixels, readable, paths)
         if not len(readable):
@@ -75,4 +77,6 @@ def _repeats(pixels: np.ndarray, rows: np.ndarray, paths: list[images.Encoded]) 
         for row in rows
         if (earlier := first.setdefault(hashlib.sha256(pixels[row]).digest(), row)) != row
     ]
-    return [f"{len(pairs)} images repeat another, which flatters scores: {some(pairs, 3)}."] * bool(pairs)
+    return [f"{len(pairs)} images repeat another, which flatters scores: {some(pairs, 3)}."] * bool(
+        pairs
+    )

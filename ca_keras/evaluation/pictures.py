@@ -40,7 +40,10 @@ def draw_episode(
                 axes.imshow(pixels, cmap="gray", vmin=0, vmax=1)
         for axes, row in zip(cells[shots:], unknown if answers else (), strict=False):
             label, score = answers[row]["labels"][0], answers[row]["scores"][0]
-            text, colour = f"{label.split('/')[-1][-9:]} {score:.0%}", _RIGHT if label == name else _WRONG
+            text, colour = (
+                f"{label.split('/')[-1][-9:]} {score:.0%}",
+                _RIGHT if label == name else _WRONG,
+            )
             axes.set_xlabel(text, color=colour, fontsize=8, parse_math=False)
         for axes in cells[:shots]:
             axes.spines[:].set(color=COLOURS[0], linewidth=2)
@@ -69,7 +72,9 @@ def curves(histories: Mapping[str, Sequence[Sequence[Mapping[str, float]]]]) -> 
 def differences(values: Sequence[float], mean: float, ci95: float | None, unit: str) -> bytes:
     """Each split's difference, with their mean and its interval."""
     figure = _figure(7, 1.8)
-    axes = figure.add_subplot(xlabel=f"with context labels minus without, in {unit}", ylim=(-0.6, 1.6))
+    axes = figure.add_subplot(
+        xlabel=f"with context labels minus without, in {unit}", ylim=(-0.6, 1.6)
+    )
     axes.axvline(0, color="#888888", linewidth=1)
     axes.plot(values, np.ones(len(values)), "o", color=COLOURS[0], alpha=0.6)
     axes.errorbar([mean], [0], xerr=ci95, fmt="s", color=COLOURS[1], capsize=4)

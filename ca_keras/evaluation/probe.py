@@ -47,7 +47,11 @@ def read_context(features: np.ndarray, context: Context, labels: np.ndarray) -> 
     folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
     read = np.zeros(y.shape)
     for fold in range(_FOLDS):
-        seen, centre, mean = folds != fold, x[folds != fold].mean(axis=0), y[folds != fold].mean(axis=0)
+        seen, centre, mean = (
+            folds != fold,
+            x[folds != fold].mean(axis=0),
+            y[folds != fold].mean(axis=0),
+        )
         u, sizes, v = np.linalg.svd(x[seen] - centre, full_matrices=False)
         weights = v.T * (sizes / (sizes**2 + _PENALTY * seen.sum())) @ (u.T @ (y[seen] - mean))
         read[~seen] = (x[~seen] - centre) @ weights + mean
@@ -56,4 +60,9 @@ def read_context(features: np.ndarray, context: Context, labels: np.ndarray) -> 
     else:
         found = "R²", 1 - np.mean((read - y) ** 2), 0.0
     metric, score, chance = found
-    return {"context": context.name, "metric": metric, "score": float(score), "chance": float(chance)}
+    return {
+        "context": context.name,
+        "metric": metric,
+        "score": float(score),
+        "chance": float(chance),
+    }

@@ -25,7 +25,9 @@ def report(path: files.PathLike, out: files.PathLike | None = None) -> Path:
     is_comparison = (folder / comparing.RESULT).exists()
     sections = list(_comparison(folder) if is_comparison else _single(Run(folder)))
     page = Path(out or folder / "report.html")
-    pages.write(page, f"{'Comparison' if is_comparison else 'Run'} {folder.resolve().name}", sections)
+    pages.write(
+        page, f"{'Comparison' if is_comparison else 'Run'} {folder.resolve().name}", sections
+    )
     return page
 
 
@@ -38,7 +40,9 @@ def _single(run: Run) -> Iterator[Markup]:
 
 def _comparison(folder: Path) -> Iterator[Markup]:
     found = files.read_json(folder / comparing.RESULT)
-    files.require_format(f"The comparison {folder}", found["format_version"], comparing.FORMAT_VERSION)
+    files.require_format(
+        f"The comparison {folder}", found["format_version"], comparing.FORMAT_VERSION
+    )
     metric, splits, arms = found["metric"], found["splits"], comparing.ARMS
     yield tag("p", tag("strong", found["verdict"]))
     yield tag("h2", "Paired differences")
@@ -108,7 +112,9 @@ def _feature_maps(trained: Mapping[str, Run]) -> Iterator[Markup]:
         colours = [chosen.get(code, pictures.OTHER_COLOUR) for code in context.codes]
         yield _key([context.levels[code] for code in largest])
     features = {name: probe.training_features(run) for name, run in trained.items()}
-    yield pages.image(pictures.feature_maps(features, colours), "The first two principal components")
+    yield pages.image(
+        pictures.feature_maps(features, colours), "The first two principal components"
+    )
 
 
 def _key(names: Sequence[str]) -> Markup:

@@ -40,7 +40,9 @@ def evaluate(
         skip_unreadable: Leaves out images that cannot be decoded.
     """
     run = run if isinstance(run, Run) else Run(run)
-    data = run._examples(runs.TEST) if examples is None else run._prepared(examples, skip_unreadable)
+    data = (
+        run._examples(runs.TEST) if examples is None else run._prepared(examples, skip_unreadable)
+    )
     if (data.targets is None) == bool(run.learner.regressed):
         kind = "regresses, and needs --target" if run.learner.regressed else "classifies"
         raise InputError(f"The data does not suit this run, which {kind}.")

@@ -1,1 +1,1 @@
-"""The product recogniser: shortlist, Matching Network and catalogue."""
+"""The product recogniser: a shortlist, a Matching Network, and the catalogue that holds both."""

@@ -148,14 +148,18 @@ class ContextAdversary(keras.Layer):
         """The mean loss over contexts where they are known, and the discrete ones' accuracy."""
         losses, accuracies = [], []
         columns = tf.split(outputs, [max(count, 1) for count in self.levels], axis=1)
-        for count, read, given in zip(self.levels, columns, tf.unstack(targets, axis=1), strict=True):
+        for count, read, given in zip(
+            self.levels, columns, tf.unstack(targets, axis=1), strict=True
+        ):
             known = tf.cast(~tf.math.is_nan(given), read.dtype)
             shares = known / tf.maximum(tf.reduce_sum(known), 1)
             given = tf.where(known > 0, given, tf.zeros_like(given))
             if count:
                 truth = tf.one_hot(tf.cast(given, tf.int32), count, dtype=read.dtype)
                 each = -tf.reduce_sum(truth * tf.nn.log_softmax(read), axis=1)
-                right = tf.reduce_sum(truth * tf.one_hot(tf.argmax(read, 1), count, dtype=read.dtype), 1)
+                right = tf.reduce_sum(
+                    truth * tf.one_hot(tf.argmax(read, 1), count, dtype=read.dtype), 1
+                )
                 accuracies.append(tf.reduce_sum(shares * right))
             else:
                 each = tf.square(read[:, 0] - given)

@@ -35,7 +35,9 @@ def moments(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def matmul_conv(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], same: bool) -> tf.Tensor:
     """A convolution as one gather and one matmul, so that all its derivatives are those too."""
     tasks, height, width, _, filters = kernel.shape
-    return dense(_patches(x, (height, width), strides, same), tf.reshape(kernel, [tasks, -1, filters]))
+    return dense(
+        _patches(x, (height, width), strides, same), tf.reshape(kernel, [tasks, -1, filters])
+    )
 
 
 def grouped_conv(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], same: bool) -> tf.Tensor:

@@ -96,7 +96,9 @@ class Learner(keras.Model):
             names += [*adversary.LOGS, "task_update_norm"]
         self.trackers = [keras.metrics.Mean(name=name) for name in names]
         self._traced = functools.cache(self._trace)
-        self._in_graph = functools.cache(lambda name: tf.function(getattr(self, name), autograph=False))
+        self._in_graph = functools.cache(
+            lambda name: tf.function(getattr(self, name), autograph=False)
+        )
         self.built = True
 
     # What a subclass provides.
@@ -277,7 +279,9 @@ class Learner(keras.Model):
         body.set_weights([adapted.get(id(v), v.value).numpy() for v in self.body.weights])
         head = self.head.as_layers(weights, self.target_moments)
         return Predictor(
-            keras.Sequential([keras.Input(self.example_shape), body, keras.layers.Flatten(), *head]),
+            keras.Sequential(
+                [keras.Input(self.example_shape), body, keras.layers.Flatten(), *head]
+            ),
             class_names=None if self.regressed else decoded.class_names,
             takes_images=support.are_images,
             columns=support.columns,
@@ -337,13 +341,20 @@ class Learner(keras.Model):
         return (targets - mean) / deviation if self.regressed else targets
 
     def _current_weights(self) -> Weights:
-        return {**values_of({**self.named_variables(), **self.pure.frozen}), **self.task_constants()}
+        return {
+            **values_of({**self.named_variables(), **self.pure.frozen}),
+            **self.task_constants(),
+        }
 
     def _function(self, job: str, phase: int, tasks: Task) -> tuple[Any, int]:
         """The traced function of a job, and the number of tasks that it takes at a time."""
-        weights = tuple((n, tf.TensorSpec.from_tensor(w)) for n, w in self._current_weights().items())
+        weights = tuple(
+            (n, tf.TensorSpec.from_tensor(w)) for n, w in self._current_weights().items()
+        )
         while True:
-            form = task_runner.choose_form(self.execution, tasks.seed.shape[0], self.pure.batches_tasks)
+            form = task_runner.choose_form(
+                self.execution, tasks.seed.shape[0], self.pure.batches_tasks
+            )
             spec = Task(*(tf.TensorSpec([form.group, *f.shape[1:]], f.dtype) for f in tasks))
             if (function := self._traced(job, phase, form, weights, spec)) is not None:
                 return function, form.group

@@ -35,7 +35,7 @@ class MAML(Learner):
         body: keras.Model,
         *,
         inner_steps: int = 1,
-        inner_rate: float = 0.1,
+        inner_rate: float = 0.01,
         test_steps: int | None = None,
         first_order: bool = False,
         **kwargs: Any,

@@ -81,7 +81,9 @@ class Predictor(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Predictor:
         """Rebuilds a predictor from `get_config`."""
         files.require_format("This predictor", config["format_version"], FORMAT_VERSION)
-        return cls(**{**config, "network": keras.saving.deserialize_keras_object(config["network"])})
+        return cls(
+            **{**config, "network": keras.saving.deserialize_keras_object(config["network"])}
+        )
 
 
 def require_keras_suffix(path: files.PathLike) -> None:
@@ -90,7 +92,9 @@ def require_keras_suffix(path: files.PathLike) -> None:
         raise InputError(f"A predictor's file name must end in .keras, unlike {path}.")
 
 
-def copy_of(body: keras.Model, example_shape: Sequence[int], with_weights: bool = False) -> keras.Model:
+def copy_of(
+    body: keras.Model, example_shape: Sequence[int], with_weights: bool = False
+) -> keras.Model:
     """A built model of the same architecture, with weights of its own."""
     classes = {type(layer).__name__: type(layer) for layer in body._flatten_layers()}
     try:

@@ -60,7 +60,9 @@ class PureBody:
         self._clone = self._replace(model)
         self._stock_norms = [norm for norm in norms if norm not in self._replaced]
         served = self._named(v for layer in self._replaced for v in layer.weights)
-        self._stock = {n: v for n, v in {**self.trainable, **self.frozen}.items() if n not in served}
+        self._stock = {
+            n: v for n, v in {**self.trainable, **self.frozen}.items() if n not in served
+        }
         differs_by_task = self._stock.keys() & self.trainable.keys()
         self.batches_tasks = not (differs_by_task or self._stock_norms or self._seeds)
 

@@ -146,4 +146,6 @@ def _mini_batches(seeds: tf.Tensor, examples: int, steps: int, size: int) -> tf.
         keys = tf.bitwise.bitwise_xor(keys, tf.bitwise.right_shift(keys, 15)) * multiplier
     keys = tf.cast(tf.bitwise.right_shift(keys, 8), tf.float32)
     order = tf.math.top_k(tf.reshape(keys, [-1, passes, examples]), examples).indices
-    return tf.reshape(tf.reshape(order, [-1, passes * examples])[:, : steps * size], [-1, steps, size])
+    return tf.reshape(
+        tf.reshape(order, [-1, passes * examples])[:, : steps * size], [-1, steps, size]
+    )

@@ -36,6 +36,8 @@ def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> kera
     pixels = keras.Input((image_size, image_size, 3))
     scale, offset = 1 / _IMAGENET_DEVIATION, -_IMAGENET_MEAN / _IMAGENET_DEVIATION
     normalised = layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
+    if type(network).__name__ == "DINOV2Backbone":
+        network = _class_and_patch_tokens(network)
     if isinstance(network.input, dict):
         normalised = dict.fromkeys(network.input, normalised)
     return keras.Model(pixels, _pooled(network(normalised)), name="backbone")
@@ -78,6 +80,14 @@ def _from_hub(handle: str, image_size: int) -> keras.Model:
         ) from error
     except Exception as error:  # Each hub's client raises its own kinds.
         raise _unavailable(handle, error) from error
+
+
+def _class_and_patch_tokens(network: keras.Model) -> keras.Model:
+    """The last class token, which says what a thing is, beside earlier patches' mean texture."""
+    earlier = network.layernorm(network.pyramid_outputs[f"stage{network.num_layers * 3 // 4}"])
+    patches = layers.GlobalAveragePooling1D()(earlier[:, 1 + network.num_register_tokens :])
+    parts = [layers.UnitNormalization()(part) for part in (network.output[:, 0], patches)]
+    return keras.Model(network.input, layers.Concatenate()(parts), name="dinov2")
 
 
 def _unavailable(name: str, error: Exception) -> InputError:

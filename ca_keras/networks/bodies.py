@@ -14,6 +14,9 @@ def conv4(
 ) -> keras.Model:
     """Four blocks of 3x3 convolution, batch norm and ReLU that each halve the image.
 
+    Each image is standardised first. Otherwise the zero padding around a white page is a far
+    stronger edge than any stroke on it.
+
     Args:
         input_shape: `(height, width, channels)`.
         filters: Channels in every block.
@@ -24,7 +27,7 @@ def conv4(
         raise InputError(f"Conv-4 takes (height, width, channels), not {tuple(input_shape)}.")
     if pool and min(input_shape[:2]) < 16:
         raise InputError("Conv-4 with pooling needs images of 16 pixels. Raise --image_size.")
-    blocks: list[keras.Layer] = []
+    blocks = [layers.LayerNormalization([1, 2, 3], center=False, scale=False)]
     for _ in range(4):
         # Batch norm would cancel a bias. Pooling before ReLU gives the same values for less work.
         blocks += [

@@ -15,13 +15,21 @@ import tensorflow as tf
 from ca_keras import progress
 from ca_keras.data import images
 from ca_keras.data.examples import Examples, as_model_inputs
+from ca_keras.errors import InputError
 
 _BATCH, _CHUNK = 8, 64
 _KNOWN: "weakref.WeakKeyDictionary[keras.Model, Callable]" = weakref.WeakKeyDictionary()
 
 
 def embed(backbone: keras.Model, examples: Examples, *, skip_unreadable: bool = False) -> Examples:
-    """The examples with the backbone's `float32` features as their inputs.
+    """The examples with the backbone's features as their inputs."""
+    features, problems = features_of(backbone, examples)
+    files = examples.files if problems else []
+    return examples.with_inputs(features).without(problems, files, skip_unreadable)
+
+
+def features_of(backbone: keras.Model, examples: Examples) -> tuple[np.ndarray, dict[int, str]]:
+    """`float32 [examples, features]`, and the reason for each unreadable row.
 
     Features are cached by the backbone's weights and the photo's content, in the folder that
     `CA_KERAS_CACHE` names, or else in `~/.cache/ca_keras`.
@@ -43,7 +51,9 @@ def embed(backbone: keras.Model, examples: Examples, *, skip_unreadable: bool = 
                 else:
                     features[row] = result
             bar.update(len(photos))
-    return examples.with_inputs(features).without(problems, examples.files if problems else [], skip_unreadable)
+    if not np.isfinite(features.sum(axis=1)).all():
+        raise InputError("The backbone gives features that are not finite. Check its weights.")
+    return features, problems
 
 
 def digest(photo: images.Encoded | np.ndarray) -> bytes:

@@ -121,7 +121,9 @@ class Session:
         c, kind = self._c, self._c.TF_TensorType(tensor)
         shape = [c.TF_Dim(tensor, axis) for axis in range(c.TF_NumDims(tensor))]
         if kind == _STRING:
-            spans = ((c.TF_StringGetDataPointer(s), c.TF_StringGetSize(s)) for s in self._slots(tensor))
+            spans = (
+                (c.TF_StringGetDataPointer(s), c.TF_StringGetSize(s)) for s in self._slots(tensor)
+            )
             return np.array([ctypes.string_at(*span) for span in spans], object).reshape(shape)
         content = ctypes.string_at(c.TF_TensorData(tensor), c.TF_TensorByteSize(tensor))
         return np.frombuffer(content, bool if kind == _BOOL else np.float32).reshape(shape)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,16 +43,23 @@ def export(
         # Endpoints find their own variables. Tracking the model too would store each twice.
         archive = keras.export.ExportArchive()
         for name, (function, spec) in signatures.endpoints(live, top_k, image_key).items():
-            archive.add_endpoint(name, lambda value, run=function: run(value), [spec])
+            archive.add_endpoint(name, _named_by_spec(function), [spec])
         archive.write_out(str(staged), verbose=False)
         graphs.make_servable(staged)
         described = metadata.describe(live, top_k, image_key)
         files.write_json(staged / metadata.FILE, described)
         warmup.write(staged, described)
         if problems := verifying.verify(staged)["problems"]:
-            raise InputError(f"TF Serving could not run this model, so it was not published. {problems[0]}")
+            raise InputError(
+                f"TF Serving could not run this model, so it was not published. {problems[0]}"
+            )
         path, version = publishing.publish(staged, str(to), versioned)
     return {"path": path, "version": version}
+
+
+def _named_by_spec(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A plain function around a traced one, whose own input name would otherwise be exported."""
+    return lambda value: function(value)
 
 
 def serving_command(to: files.PathLike) -> str:

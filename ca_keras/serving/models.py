@@ -58,5 +58,7 @@ def answering(model: Source) -> signatures.Model | Exported:
             return Exported(version)
         model = load_model(model)
     if not isinstance(model, Predictor | Catalog):
-        raise InputError(f"A {type(model).__name__} cannot answer. Adapt it to a support set first.")
+        raise InputError(
+            f"A {type(model).__name__} cannot answer. Adapt it to a support set first."
+        )
     return model._recogniser() if isinstance(model, Catalog) else model

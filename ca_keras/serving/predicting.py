@@ -55,7 +55,9 @@ def stream(model: models.Source, inputs: Inputs, top_k: int) -> Iterator[Row]:
             outputs = {key: value.numpy() for key, value in answer(array, valid).items()}
             rows = as_rows(names[start : start + size], outputs, top_k)
             for item, found in zip(batch, rows, strict=True):
-                yield found | ({"error": item.reason} if isinstance(item, images.Unreadable) else {})
+                yield found | (
+                    {"error": item.reason} if isinstance(item, images.Unreadable) else {}
+                )
             bar.update(len(batch))
 
 
@@ -94,7 +96,9 @@ def _gathered(
         return range(len(array)), array
     if not model.takes_images and len(given):
         tables = [_table(Path(path), model.columns) for path in given]
-        return [name for names, _ in tables for name in names], np.concatenate([t for _, t in tables])
+        return [name for names, _ in tables for name in names], np.concatenate(
+            [t for _, t in tables]
+        )
     found = [image for item in given for image in _images(item)]
     return [image if isinstance(image, str) else i for i, image in enumerate(found)], found
 
@@ -109,7 +113,9 @@ def _images(item: files.PathLike | bytes) -> Sequence[images.Encoded]:
     if Path(item).suffix.lower() in SHEET_SUFFIXES:
         from ca_keras.data import sheets, tables  # Only now, since pandas is slow to import.
 
-        return tables.listed_files(sheets.read_sheet(files.existing(item, "The manifest"), ["path"]))
+        return tables.listed_files(
+            sheets.read_sheet(files.existing(item, "The manifest"), ["path"])
+        )
     return [str(item)]
 
 

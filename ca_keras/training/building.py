@@ -48,7 +48,9 @@ def new_learner(settings: Settings, train: Examples, body: keras.Model | None) -
             shared |= {"inner_batch": s.inner_batch, "keep_adam_state": s.preset != "paper"}
             learner = Reptile(body, iterations=s.iterations, **shared)
         elif s.learner == "maml++":
-            learner = MAMLPlusPlus(body, iterations=s.iterations, first_order=s.first_order, **shared)
+            learner = MAMLPlusPlus(
+                body, iterations=s.iterations, first_order=s.first_order, **shared
+            )
         else:
             learner = MAML(body, first_order=s.first_order, **shared)
     optimiser = keras.optimizers.SGD if s.learner == "reptile" else keras.optimizers.Adam

@@ -13,7 +13,7 @@ Values = dict[str, Any]
 
 _LEARNERS: dict[str, Values] = {
     "maml": {},
-    "maml++": {"inner_steps": 2, "schedule": "cosine"},
+    "maml++": {"inner_steps": 2},
     "reptile": {
         "inner_steps": 5,
         "inner_rate": 1e-3,
@@ -84,6 +84,11 @@ def _paper(examples: Examples, asked: Settings) -> Values:
     """The reference settings of each learner, and the literal adversary of Perrett et al."""
     values: Values = {"head": "fixed", "within_context": 0.0, "context_weight": 1.0}
     values |= {"validate_every": 500, "augment": (), "inner_steps": 5}
+    if asked.learner != "reptile":
+        values |= {
+            "outer_rate": 1e-3,
+            "schedule": "constant" if asked.learner == "maml" else "cosine",
+        }
     if examples.targets is not None:
         values |= {"inner_steps": 10, "context_steps": 1}
         if examples.source == "calories":

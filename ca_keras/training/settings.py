@@ -9,7 +9,9 @@ from ca_keras.meta.learner import EXECUTIONS
 
 
 def _setting(default: Any, text: str, *, least: float | None = None, among: Any = None) -> Any:
-    return dataclasses.field(default=default, metadata={"help": text, "least": least, "among": among})
+    return dataclasses.field(
+        default=default, metadata={"help": text, "least": least, "among": among}
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +42,9 @@ class Settings:
     inner_rate: float = _setting(0.01, "The learning rate of those steps.", least=0)
     inner_batch: int = _setting(10, "Examples in each of Reptile's steps.", least=1)
     first_order: bool = _setting(False, "Leaves out MAML's second derivatives.")
-    outer_rate: float = _setting(1e-3, "Adam's outer rate, or Reptile's outer step.", least=0)
+    outer_rate: float = _setting(3e-3, "Adam's outer rate, or Reptile's outer step.", least=0)
     schedule: str = _setting(
-        "constant", "How the outer rate falls.", among=("constant", "cosine", "linear")
+        "cosine", "How the outer rate falls.", among=("constant", "cosine", "linear")
     )
 
     backbone: str | None = _setting(

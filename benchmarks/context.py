@@ -1,0 +1,91 @@
+"""Do context labels pay? Trains variants on shared splits, and prints the paired differences.
+
+Every combination of the lists in the flags is run, except those that are recorded already.
+"""
+
+import collections
+import itertools
+from pathlib import Path
+from typing import Any
+
+import context_data
+import numpy as np
+import recording
+from absl import app, flags
+
+import ca_keras as ca
+from ca_keras.meta.scoring import interval, spell
+
+# What a user with this little handwriting would train. Every variant gets the same.
+SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "baseline": {"nocontext": True},
+    "default": {},
+    "shuffled": {},
+    "within_all": {"within_context": 1.0},
+    "within_half": {"within_context": 0.5},
+    "adversary": {"within_context": 0.0, "context_weight": 0.1},
+    "default_and_adversary": {"context_weight": 0.1},
+    "paper_baseline": {"preset": "paper", "nocontext": True},
+    **{f"paper_{w}": {"preset": "paper", "context_weight": w} for w in (0.1, 0.5, 1, 2, 10)},
+}
+
+FLAGS = flags.FLAGS
+flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the table is printed.")
+flags.DEFINE_string("out", "runs/context", "The folder for the runs.")
+flags.DEFINE_list("settings", ["5"], "Numbers of alphabets, or: tint, texture, stroke.")
+flags.DEFINE_list("learners", ["maml", "maml++", "reptile"], "The learners.")
+flags.DEFINE_list("variants", ["baseline", "default"], f"Of: {', '.join(VARIANTS)}.")
+flags.DEFINE_list("seeds", ["0"], "The splits.")
+flags.DEFINE_integer("iterations", 1000, "For each run.")
+flags.DEFINE_bool("tuning", False, "Uses the reserved alphabets.")
+
+
+def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
+    """Trains and scores one run."""
+    _, setting, learner, _, variant, seed = key.split("/")
+    data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
+    settings = {"learner": learner, "iterations": FLAGS.iterations, "seed": int(seed)}
+    if variant.startswith("paper"):  # Narrower than the paper's, and fewer tasks at a time.
+        settings |= {"network": "conv4", "filters": 32, "meta_batch": 2, "validation_episodes": 100}
+    else:
+        settings |= SHARED
+    run = ca.train(data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
+    found = {"accuracy": ca.evaluate(run).mean, "seconds": round(run.summary()["seconds"], 1)}
+    if variant.startswith("paper"):
+        found["last"] = ca.evaluate(ca.Run(run.path, "last")).mean
+    return found
+
+
+def print_table() -> None:
+    """Each variant against its baseline, over the splits that both have."""
+    results, groups = recording.read("context"), collections.defaultdict(list)
+    for key, entry in sorted(results.items()):
+        *group, variant, seed = key.split("/")
+        baseline = "paper_baseline" if variant.startswith("paper") else "baseline"
+        if variant != baseline and (other := results.get("/".join([*group, baseline, seed]))):
+            groups[*group, variant].append((entry, other))
+    print(
+        "| Alphabets | Setting | Learner | Iterations | Variant | Splits | Baseline | Gain | Time |"
+    )
+    for group, pairs in groups.items():
+        own, plain = np.array([[entry["accuracy"] for entry in pair] for pair in pairs]).T
+        gain = spell("accuracy", (own - plain).mean(), interval(own - plain))
+        cost = np.median([entry["seconds"] / other["seconds"] for entry, other in pairs])
+        print("", *group, len(pairs), f"{plain.mean():.1%}", gain, f"{cost:.2f}×", "", sep=" | ")
+
+
+def main(_: list[str]) -> None:
+    if FLAGS.data:
+        omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
+        lists = FLAGS.seeds, FLAGS.settings, FLAGS.learners, FLAGS.variants
+        for seed, setting, learner, variant in itertools.product(*lists):
+            part = "reserved" if FLAGS.tuning else "final"
+            key = f"{part}/{setting}/{learner}/{FLAGS.iterations}/{variant}/{seed}"
+            if key not in recording.read("context"):
+                recording.record("context", key, measure(omniglot, key))
+    print_table()
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,34 @@
+"""Results on disk, one JSON file per benchmark, each entry with the machine that measured it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import filelock
+from absl import flags
+
+from ca_keras import files
+
+_FOLDER = flags.DEFINE_string("results", str(Path(__file__).parent / "results"), "Where to record.")
+
+
+def read(benchmark: str) -> dict[str, Any]:
+    """The entries so far."""
+    path = Path(_FOLDER.value) / f"{benchmark}.json"
+    return files.read_json(path) if path.exists() else {}
+
+
+def record(benchmark: str, key: str, entry: dict[str, Any]) -> None:
+    """Adds or replaces one entry, and prints it."""
+    print(key, entry, flush=True)
+    path = Path(_FOLDER.value) / f"{benchmark}.json"
+    with filelock.FileLock(path.with_suffix(".lock")):
+        files.write_json(path, {**read(benchmark), key: {**entry, "machine": machine()}})
+
+
+def machine() -> str:
+    """The processor and its number of cores."""
+    facts = dict(re.findall(r"(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores, {facts.get('model name')}, family {facts.get('cpu family')}"

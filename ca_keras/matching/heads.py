@@ -1,0 +1,53 @@
+"""Stage one, in closed form: a metric that ignores how photos of one product vary, and a head."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ca_keras.matching.gallery import Gallery, unit
+
+HEADS = ("linear", "cosine")
+# Both penalties are multiples of the mean eigenvalue of the matrix that they are added to.
+_SHRINKAGE, _RIDGE = 0.3, 5.0
+_MOST_PHOTOS = 30_000
+
+
+class Whitening(NamedTuple):
+    """A map from a backbone's features to unit vectors."""
+
+    centre: np.ndarray
+    matrix: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return unit((features - self.centre) @ self.matrix)
+
+    @classmethod
+    def fit(cls, gallery: Gallery) -> "Whitening":
+        """Shrinks the directions in which photos of one product differ: light, angle, shelf."""
+        sample = gallery.take(gallery.sample_mask(_MOST_PHOTOS))
+        means = sample.means()
+        # Short of the true centre, so that a catalogue of one photo does not map it to zero.
+        centre = means.sum(axis=0) / (len(means) + 1 / len(means))
+        spread = sample.vectors - means[sample.labels]
+        values, axes = np.linalg.eigh((spread.T @ spread).astype(np.float64))
+        if values.mean() <= 0:
+            return cls(centre, np.eye(len(centre), dtype=np.float32))
+        # The symmetric root: fits to different photos then share their axes.
+        matrix = (axes / np.sqrt(values.clip(0) / values.mean() + _SHRINKAGE)) @ axes.T
+        return cls(centre, matrix.astype(np.float32))
+
+
+def class_vectors(whitened: Gallery, head: str) -> np.ndarray:
+    """`[products, features]`, whose products with a whitened photo are stage one's scores.
+
+    The linear head is a ridge regression in which every product weighs the same. Its vectors
+    have length one, as the cosine head's do, so that five photos can compete with five hundred.
+    """
+    means = whitened.means()
+    if head == "linear":
+        sample = whitened.take(whitened.sample_mask(_MOST_PHOTOS))
+        rows = sample.vectors / np.sqrt(sample.counts[sample.labels, None], dtype=np.float32)
+        moment = (rows.T @ rows).astype(np.float64)
+        moment += (_RIDGE * np.diag(moment).mean() + 1e-9) * np.eye(len(moment))
+        means = means @ np.linalg.inv(moment / np.diag(moment).mean()).astype(np.float32)
+    return unit(means)
