@@ -8,12 +8,11 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-import context_data
 import numpy as np
-import recording
 from absl import app, flags
 
 import ca_keras as ca
+from benchmarks import context_data, recording
 from ca_keras.meta.scoring import interval, spell
 
 # What a user with this little handwriting would train. Every variant gets the same.

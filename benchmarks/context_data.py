@@ -5,36 +5,28 @@ import colorsys
 import numpy as np
 
 import ca_keras as ca
+from pipelines import alphabets
 
 PLANTED = ("tint", "texture", "stroke")
-_RESERVED, _VALIDATION, _LEVELS = 15, 2, 10
+_LEVELS = 10
 
 
 def draw(
     omniglot: ca.Examples, setting: str, seed: int, tuning: bool, shuffled: bool
 ) -> ca.Examples:
-    """One split. `setting` is a planted nuisance, or a number of alphabets as in the paper.
-
-    Tuning sees only the 15 reserved alphabets. Final splits come from the other 35, and pick their
-    checkpoints on two reserved ones.
-    """
-    alphabets = omniglot.contexts[0].codes
-    order = np.random.default_rng(0).permutation(alphabets.max() + 1)
-    rng = np.random.default_rng([1, seed])
-    reserved, others = rng.permutation(order[:_RESERVED]), rng.permutation(order[_RESERVED:])
-    pool = reserved[_VALIDATION:] if tuning else others
-    trained = _LEVELS if setting in PLANTED else int(setting) - 1
-    tested = pool[trained : trained + (3 if tuning or setting in PLANTED else 1)]
-    groups = [np.isin(alphabets, some) for some in (pool[:trained], reserved[:_VALIDATION], tested)]
-    parts = np.select(groups, ["train", "val", "test"], "")
-    rows = np.flatnonzero(parts != "")
-    pixels, contexts, parts = omniglot.store[rows], alphabets[rows], parts[rows]
-    if setting in PLANTED:
-        own = (contexts[:, None] == pool[:trained]).argmax(axis=1)
-        levels = np.where(parts == "train", own, rng.integers(_LEVELS, size=len(rows)))
+    """One split. `setting` is a planted nuisance, or a number of alphabets as in the paper."""
+    is_planted = setting in PLANTED
+    trained, tested = _LEVELS if is_planted else int(setting) - 1, 3 if tuning or is_planted else 1
+    parts = alphabets.parts(omniglot, trained, tested, seed, tuning=tuning)
+    rows, rng = np.flatnonzero(parts != ""), np.random.default_rng([2, seed])
+    pixels, contexts, parts = omniglot.store[rows], omniglot.contexts[0].codes[rows], parts[rows]
+    in_training = parts == "train"
+    if is_planted:
+        levels = rng.integers(_LEVELS, size=len(rows))
+        levels[in_training] = np.unique(contexts[in_training], return_inverse=True)[1]
         pixels = _plant(setting, pixels / 255, levels)
     if shuffled:
-        contexts[parts == "train"] = rng.permutation(contexts[parts == "train"])
+        contexts[in_training] = rng.permutation(contexts[in_training])
     return ca.Examples.from_arrays(pixels, omniglot.labels[rows], contexts=contexts, parts=parts)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import higher
 import numpy as np
 import torch
-from speed_rows import INNER_RATE, INNER_STEPS, REPTILE_BATCH, REPTILE_RATE, Row
 from torch import nn
 from torch.nn import functional
+
+from benchmarks.speed_rows import INNER_RATE, INNER_STEPS, REPTILE_BATCH, REPTILE_RATE, Row
 
 FORMS = ("higher", "func loop", "func vmap")
 Tensors = dict[str, torch.Tensor]

@@ -29,6 +29,7 @@ __all__ = [  # noqa: F405
     "conv4",
     "evaluate",
     "export",
+    "interval",
     "load_backbone",
     "load_dataset",
     "load_model",

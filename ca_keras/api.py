@@ -18,6 +18,7 @@ from ca_keras.meta.maml import MAMLPlusPlus as MAMLPlusPlus
 from ca_keras.meta.predictor import Predictor as Predictor
 from ca_keras.meta.reptile import Reptile as Reptile
 from ca_keras.meta.scoring import Score as Score
+from ca_keras.meta.scoring import interval as interval
 from ca_keras.networks.backbones import load_backbone as load_backbone
 from ca_keras.networks.bodies import conv4 as conv4
 from ca_keras.serving.exporting import export as export

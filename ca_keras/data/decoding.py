@@ -115,7 +115,8 @@ def _read_jpeg(data: tf.Tensor, shape: Shape) -> tf.Tensor:
 
 
 def _read_png(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
-    return tf.io.decode_png(_capped(data, number(head[16:20]), number(head[20:24])), channels=4)
+    # The file's own channels: asked to add alpha to a 1-bit image, TensorFlow makes it 1 of 255.
+    return tf.io.decode_png(_capped(data, number(head[16:20]), number(head[20:24])), channels=0)
 
 
 def _read_bmp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
@@ -155,17 +156,13 @@ def _read_webp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
 
 
 def _flatten(pixels: tf.Tensor, shape: Shape) -> tf.Tensor:
-    """Resizes RGB or RGBA pixels to RGB over a white ground."""
+    """Resizes grey or RGB pixels, with or without alpha, to RGB over a white ground."""
     pixels = tf.ensure_shape(pixels, [None, None, None])
-    if pixels.shape[-1] == 3:
-        return resize(pixels, shape[:2])
 
     def over_white() -> tf.Tensor:
-        ink = tf.cast(255 - pixels[..., :3], tf.uint16) * tf.cast(pixels[..., 3:], tf.uint16)
+        ink = tf.cast(255 - pixels[..., :-1], tf.uint16) * tf.cast(pixels[..., -1:], tf.uint16)
         return 255 - resize(ink, shape[:2]) / 255
 
-    return tf.cond(
-        tf.reduce_all(tf.equal(tf.reduce_min(tf.reduce_min(pixels, 0), 0)[3:], 255)),
-        lambda: resize(pixels, shape[:2])[..., :3],
-        over_white,
-    )
+    has_alpha = tf.equal(tf.shape(pixels)[2] % 2, 0)
+    resized = tf.cond(has_alpha, over_white, lambda: resize(pixels, shape[:2]))
+    return tf.broadcast_to(resized, [*shape[:2], 3])

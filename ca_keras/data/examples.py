@@ -25,7 +25,7 @@ class Examples:
 
     Make them with `read_examples`, `load_dataset`, `from_arrays` or `from_dataset`. For
     regression a "class" is a task, such as one person or one sine wave. The attributes
-    `class_names`, `labels` and `targets` are public.
+    `class_names`, `labels`, `targets`, `contexts`, `conditions` and `columns` are public.
 
     Attributes:
         store: All inputs, shared between subsets: an array, or an object array of image files
@@ -196,6 +196,13 @@ class Examples:
             conditions=None if self.conditions is None else self.conditions[rows],
             published_splits={by: parts[rows] for by, parts in self.published_splits.items()},
         )
+
+    def with_parts(self, parts: Column) -> Examples:
+        """The examples under a split of your own: "train", "val", "test", or "" to leave one out."""
+        named = np.asarray(parts, str)
+        if named.shape != (len(self),) or set(named) - {*PARTS, ""}:
+            raise InputError(f"Give each of the {len(self)} examples train, val, test or ''.")
+        return dataclasses.replace(self, parts=named, published_splits={}).take(named != "")
 
     def with_inputs(self, store: np.ndarray, rows: np.ndarray | None = None) -> Examples:
         """The same examples with other inputs: the given rows of `store`, or all in turn."""

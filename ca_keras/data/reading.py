@@ -13,7 +13,7 @@ SHEET_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 
 
 def read_examples(
-    path: files.PathLike,
+    path: files.PathLike | Sequence[str],
     *,
     context: str | Sequence[str] = (),
     target: str | Sequence[str] = (),
@@ -26,7 +26,7 @@ def read_examples(
 
     Args:
         path: A folder `class/image` or `context/class/image`; a CSV file; or TFRecords as a file,
-            a folder or a glob pattern, which may name a bucket.
+            a folder, a glob pattern or a list of patterns, which may name a bucket.
         context: The columns or features that hold contexts. By default `context`, if present.
         target: The columns or features to regress. A CSV file without a `path` column is then a
             table of numeric inputs, in which rows that share the first context make one task.
@@ -36,7 +36,8 @@ def read_examples(
         label_key: The feature that holds its label.
     """
     contexts, targets = ([v] if isinstance(v, str) else list(v) for v in (context, target))
-    if patterns := _record_patterns(os.fspath(path)):
+    patterns = _record_patterns(os.fspath(path)) if isinstance(path, str | os.PathLike) else path
+    if patterns or not isinstance(path, str | os.PathLike):
         return records.read_records(
             patterns,
             image=image_key,

@@ -56,6 +56,7 @@ def assess(
         "known": found["known"][member],
     }
     figures = _summary(hits, photos.take(member))
+    figures["recall_by_length"] = ranked.mean(axis=0).cumsum().tolist()
     if not member.all():
         absent = (name for name in photos.class_names if name not in numbers)
         log.warning("Not in the catalogue, so they only test `known`: %s.", some(absent))

@@ -15,7 +15,7 @@ import numpy as np
 from ca_keras import files
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least
-from ca_keras.matching import assessing, baselines, fine_tuning, fitting, store
+from ca_keras.matching import assessing, fine_tuning, fitting, store
 from ca_keras.matching.fitting import Recipe
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.networks import backbones, embedding, loading
@@ -157,8 +157,9 @@ class Catalog:
         Returns:
             The `accuracy` with its `ci95`, the number of `photos`, `first_stage`,
             `shortlist_recall`, `baseline_classifier`, `baseline_embeddings`, the share called
-            `known`, and all these `by_product`. With photos of other products, `strangers` has
-            their number of `photos`, the share called `known`, and the `auroc`.
+            `known`, and all these `by_product`. `recall_by_length` is for shorter shortlists.
+            With photos of other products, `strangers` has their number of `photos`, the share
+            called `known`, and the `auroc`.
         """
         photos, features = _embedded(self._backbone, examples, skip_unreadable)
         with store.opened(self.path) as stored:

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ca_keras import progress
 from ca_keras.errors import InputError, require_at_least, require_choice
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.heads import HEADS, Whitening
@@ -20,7 +20,7 @@ Fit = dict[str, np.ndarray]
 
 _LONGEST_SHORTLIST = 50
 _FEWEST_SHORTLISTS, _BATCH, _STEPS_IN_A_ROUND, _PATIENCE = 60, 64, 25, 2
-_DIAL_ROUNDS, _DIAL_RATE, _EMBEDDING_ROUNDS, _EMBEDDING_RATE = 8, 0.03, 16, 1e-3
+_MOST_ROUNDS, _DIAL_RATE, _EMBEDDING_RATE = 12, 0.03, 3e-4
 _UNCALIBRATED_THRESHOLD = 0.9
 
 
@@ -61,53 +61,49 @@ def familiarity(shortlist: Shortlist) -> tf.Tensor:
 def _train(network: MatchingNetwork, rehearsal: Rehearsal, rng: np.random.Generator) -> None:
     """The dials first, then f and g. Each stops where it did best on products held out from it."""
     members = np.flatnonzero(rehearsal.places != STRANGER)
-    products = rehearsal.products[members]
-    checked = np.isin(products, rng.permutation(np.unique(products))[::3])
-    train, check = members[~checked], members[checked]
+    truth = rehearsal.candidates[members, rehearsal.places[members]]
+    held_out = rng.permutation(np.unique(truth))[::3]
+    train, check = (members[np.isin(truth, held_out) == wanted] for wanted in (False, True))
     if len(members) < _FEWEST_SHORTLISTS or not len(train):
         return
+    nothing = np.zeros(rehearsal.candidates.shape, bool)
 
-    @tf.function(autograph=False, reduce_retracing=True)
-    def losses(shortlist: Shortlist, places: tf.Tensor) -> tf.Tensor:
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(places, network(shortlist))
+    def loss(shortlist: Shortlist, places: tf.Tensor, hidden: tf.Tensor) -> tf.Tensor:
+        logits = tf.where(hidden, -1e9, network(shortlist))
+        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(places, logits))
 
-    def held_out_loss() -> float:
-        batches = np.array_split(check, -(-len(check) // _BATCH))
-        return float(np.concatenate([losses(*batch(rows)) for rows in batches]).mean())
+    def batch(rows: np.ndarray, hidden: np.ndarray) -> tuple[Shortlist, np.ndarray, np.ndarray]:
+        return rehearsal.batch(rows), rehearsal.places[rows], hidden[rows]
 
-    def batch(rows: np.ndarray) -> tuple[Shortlist, tf.Tensor]:
-        return rehearsal.batch(rows), tf.constant(rehearsal.places[rows])
+    traced = tf.function(loss, autograph=False)
+    checks = [batch(rows, nothing) for rows in np.array_split(check, -(-len(check) // _BATCH))]
 
-    with progress.bar(
-        "Training the Matching Network", _DIAL_ROUNDS + _EMBEDDING_ROUNDS, "round"
-    ) as bar:
-        for variables, rounds, rate in (
-            ([network.dials], _DIAL_ROUNDS, _DIAL_RATE),
-            (network.embeddings, _EMBEDDING_ROUNDS, _EMBEDDING_RATE),
-        ):
-            step = _stepper(losses, variables, rate)
-            best, best_round, kept = held_out_loss(), -1, [v.numpy() for v in variables]
-            for index in range(rounds):
-                for _ in range(_STEPS_IN_A_ROUND):
-                    step(*batch(rng.choice(train, _BATCH)))
-                bar.update()
-                if (loss := held_out_loss()) < best:
-                    best, best_round, kept = loss, index, [v.numpy() for v in variables]
-                elif index - best_round >= _PATIENCE:
-                    break
-            for variable, value in zip(variables, kept, strict=True):
-                variable.assign(value)
+    def descend(variables: list[keras.Variable], rate: float, hidden: np.ndarray) -> None:
+        step = _stepper(loss, variables, rate)
+        best, best_round, kept = np.inf, 0, []
+        for index in range(_MOST_ROUNDS):
+            if (found := np.mean([traced(*some) for some in checks])) < best:
+                best, best_round, kept = found, index, [variable.numpy() for variable in variables]
+            elif index - best_round >= _PATIENCE:
+                break
+            for _ in range(_STEPS_IN_A_ROUND):
+                step(*batch(rng.choice(train, _BATCH), hidden))
+        for variable, value in zip(variables, kept, strict=True):
+            variable.assign(value)
+
+    descend([network.dials], _DIAL_RATE, nothing)
+    # If f and g saw the held-out products, always as wrong answers, they would learn just that.
+    descend(network.embeddings, _EMBEDDING_RATE, np.isin(rehearsal.candidates, held_out))
 
 
-def _stepper(losses: Callable, variables: list[keras.Variable], rate: float) -> Callable:
+def _stepper(loss: Callable, variables: list[keras.Variable], rate: float) -> Callable:
     optimiser = keras.optimizers.Adam(rate)
     optimiser.build(variables)
 
-    def step(shortlist: Shortlist, places: tf.Tensor) -> None:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch([variable.value for variable in variables])
-            loss = tf.reduce_mean(losses.python_function(shortlist, places))  # type: ignore[attr-defined]
-        optimiser.apply(tape.gradient(loss, [variable.value for variable in variables]))
+    def step(*batch: Any) -> None:
+        with tf.GradientTape() as tape:
+            value = loss(*batch)
+        optimiser.apply(tape.gradient(value, variables))
 
     return tf.function(step, autograph=False)
 

@@ -16,14 +16,14 @@ _SHARE_OF_STRANGERS, _SHARE_THINNED = 0.1, 0.4
 
 
 class Rehearsal(NamedTuple):
-    """Shortlists as arrays, and for each the photo's product and its place in the shortlist.
+    """Shortlists as arrays, each with its candidates and the place of the photo's own product.
 
     The place is `STRANGER` if the product was left out of the catalogue. If stage one missed it,
     it is put in last.
     """
 
     shortlists: Shortlist
-    products: np.ndarray
+    candidates: np.ndarray
     places: np.ndarray
 
     def batch(self, rows: np.ndarray) -> Shortlist:
@@ -70,7 +70,8 @@ def _round(
     whitening = Whitening.fit(gallery.take(sampled if sampled.any() else kept))
     shortlister = Shortlister(gallery.mapped(whitening, kept), head)
     numbers = np.full(len(gallery.counts), STRANGER)
-    numbers[np.unique(gallery.labels[kept])] = np.arange(shortlister.products)
+    present = np.unique(gallery.labels[kept])
+    numbers[present] = np.arange(len(present))
     found = []
     for rows in np.split(queries, range(_BATCH, len(queries), _BATCH)):
         query, truth = whitening(gallery.vectors[rows]), numbers[gallery.labels[rows]]
@@ -83,5 +84,5 @@ def _round(
         filler = [(0, 0), (0, 0), (0, SUPPORT - shortlist.support.shape[2]), (0, 0)]
         support = np.pad(tf.cast(shortlist.support, tf.float16), filler)
         arrays = Shortlist(*map(np.asarray, shortlist._replace(support=support)))
-        found.append(Rehearsal(arrays, gallery.labels[rows], places))
+        found.append(Rehearsal(arrays, present[best], places))
     return found

@@ -34,7 +34,6 @@ class Shortlister:
     """Holds a whitened gallery and its head as variables, which an export stores once."""
 
     def __init__(self, whitened: Gallery, head: str) -> None:
-        self.products = len(whitened.counts)
         self._searched = min(int(whitened.counts.max()), MOST_SEARCHED)
         self._classes = variable(heads.class_vectors(whitened, head), "class_vectors")
         self._photos = variable(whitened.vectors, "photos")

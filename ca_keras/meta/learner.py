@@ -382,6 +382,17 @@ class Learner(keras.Model):
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        """The outer optimiser's configuration."""
+        return {"optimizer": keras.saving.serialize_keras_object(self.optimizer)}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Restores the outer optimiser."""
+        self.compile(keras.saving.deserialize_keras_object(config["optimizer"]))
+
+    def _symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """Under a strategy, `fit` would build by calling the model. A learner is built already."""
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         """Refuses: a learner has no answers before it has seen a support set."""
         raise InputError("A learner cannot predict. Call adapt(support), and use what it returns.")

@@ -142,7 +142,7 @@ class _StandIn(keras.Layer):
 
 def _stand_in_for(layer: keras.Layer) -> Callable[..., tf.Tensor] | None:
     kind, layers = type(layer), keras.layers
-    if layer.compute_dtype != layer.variable_dtype:
+    if not isinstance(layer, keras.Layer) or layer.compute_dtype != layer.variable_dtype:
         return None
     if kind is layers.Dense and not layer.lora_enabled:
         return _dense

@@ -132,7 +132,14 @@ class Reptile(Learner):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        names = "inner_steps inner_rate inner_batch test_steps iterations keep_adam_state".split()
+        names = [
+            "inner_steps",
+            "inner_rate",
+            "inner_batch",
+            "test_steps",
+            "iterations",
+            "keep_adam_state",
+        ]
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 

@@ -14,8 +14,7 @@ def conv4(
 ) -> keras.Model:
     """Four blocks of 3x3 convolution, batch norm and ReLU that each halve the image.
 
-    Each image is standardised first. Otherwise the zero padding around a white page is a far
-    stronger edge than any stroke on it.
+    Each image is standardised first, so that exposure and the shade of a page do not matter.
 
     Args:
         input_shape: `(height, width, channels)`.

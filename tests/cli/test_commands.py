@@ -1,0 +1,124 @@
+import csv
+import json
+import shutil
+
+import pytest
+
+import ca_keras as ca
+from ca_keras.cli import main
+from tests import helpers
+from tests.helpers import cli
+
+
+def test_the_main_job(photos, tmp_path):
+    run, model, served = f"--run={tmp_path}/run", tmp_path / "model.keras", tmp_path / "served"
+    (tmp_path / "flags").write_text("\n".join(helpers.as_flags(helpers.QUICK)))
+    train = ["train", f"--data={photos}", run, f"--flagfile={tmp_path}/flags"]
+    trained = cli(*train)
+    assert trained["iterations"] == 12
+    assert trained["tasks_per_second"] > 0
+    assert cli(*train) == trained
+    assert cli("evaluate", run, "--episodes=6", f"--data={photos}/c1")["accuracy"] > 0.8
+    assert cli("report", run)["report"].endswith("report.html")
+    assert cli("adapt", run, f"--support={photos}/c5", f"--model={model}")["classes"][0] == "k15"
+
+    photo = photos / "c5" / "k16" / "96.png"
+    process = helpers.python(
+        "-m", "ca_keras", "predict", f"--model={model}", photo, "absent.png", "--json"
+    )
+    output, errors = process.communicate()
+    found, absent = json.loads(output)["predictions"]
+    assert (errors, found["labels"][0], absent["valid"]) == ("", "k16", False)
+
+    assert cli("export", f"--model={model}", f"--to={served}", "--top_k=2")["version"] == 1
+    assert cli("verify", f"--model={served}", photo)["ok"]
+    (again,) = cli("predict", f"--model={served}", photo)["predictions"]
+    assert again["scores"] == pytest.approx(found["scores"][:2], abs=1e-4)
+
+
+def test_a_table_from_training_to_prediction(table, tmp_path):
+    run, model = f"--run={tmp_path}/run", f"--model={tmp_path}/model.keras"
+    data = [f"--data={table}", "--target=effort", "--context=person"]
+    cli("train", *data, run, "--iterations=300", "--learner=reptile", "--execution=graph")
+    assert cli("evaluate", run, "--episodes=16")["mse"] < 3
+    (tmp_path / "few.csv").write_text("slope,speed,effort\n0,0,13\n1,1,17\n2,2,21\n0,2,19\n")
+    (tmp_path / "new.csv").write_text("Slope;Speed\n0;0,5\n0;1,5\n")
+    cli("adapt", run, f"--support={tmp_path}/few.csv", model)
+    slow, fast = (
+        row["value"][0] for row in cli("predict", model, tmp_path / "new.csv")["predictions"]
+    )
+    assert fast - slow == pytest.approx(3, abs=1.5)
+
+
+def test_a_catalogue(photos, tmp_path):
+    helpers.backbone().save(tmp_path / "own.keras")
+    where, own = f"--catalog={tmp_path}/shop", f"--backbone={tmp_path}/own.keras"
+    assert cli("catalog", "build", f"--data={photos}/c0", where, own)["products"] == 3
+    assert cli("catalog", "add", f"--data={photos}/c1", where)["products"] == 6
+    assert cli("catalog", "remove", where, "k0", f"--photo={photos}/c0/k1/6.png")["photos"] == 29
+    assert cli("catalog", "refit", where)["products"] == 5
+    assert cli("catalog", "list", where, "--photos")["names"] == ["k1", "k2", "k3", "k4", "k5"]
+    found = cli("catalog", "evaluate", where, f"--data={photos}/c1")
+    keys = "accuracy", "shortlist_recall", "baseline_classifier", "baseline_embeddings"
+    assert [found[key] for key in keys] == [1, 1, 1, 1]
+    assert cli("predict", f"--model={tmp_path}/shop", photos / "c1" / "k3")["predictions"][0][
+        "known"
+    ]
+
+
+def test_labels_stay_text_in_a_csv(predictor, photos, tmp_path):
+    ca.Predictor(predictor.network, ["=1+1", "007", "tea"], True).save(tmp_path / "m.keras")
+    (tmp_path / "list.csv").write_text(f"Path\nabsent.png\n{photos}/c0/k0/0.png\n")
+    cli(
+        "predict", f"--model={tmp_path}/m.keras", tmp_path / "list.csv", f"--csv={tmp_path}/out.csv"
+    )
+    absent, row = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    assert absent["valid"] == "False"
+    assert {row[f"label_{rank}"] for rank in (1, 2, 3)} == {"'=1+1", "'007", "tea"}
+
+
+def test_inspect(photos, tmp_path):
+    folder = shutil.copytree(photos, tmp_path / "data")
+    (folder / "c0" / "k0" / "bad.png").write_text("junk")
+    shutil.copy(folder / "c0" / "k0" / "0.png", folder / "c0" / "k0" / "0 copy.png")
+    found = cli("inspect", f"--data={folder}", "--ways=3", f"--picture={tmp_path}/episode.png")
+    assert found["classes"]["c0/k0"] == 8
+    assert "bad.png" in found["problems"][0]
+    assert "0 copy.png" in found["problems"][1]
+    assert [len(part["contexts"]) for part in found["split"].values()] == [4, 1, 1]
+    assert (tmp_path / "episode.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("trian", "Unknown command"),
+        ("train --data={photos}", "--run is required"),
+        ("train --data={photos} --run={new} --wasy=3", "ways"),
+        ("train --data={photos} --run={new} --ways=0", "ways must be at least"),
+        ("train --data={photos} --run={new} --shots=9", "c0/k0 has 6"),
+        ("train --data={photos}/c0 --run={new}", "3 classes"),
+        ("train --data={new} --run={new}", "does not exist"),
+        ("train --data={photos} --run={new} --strategy=multi_worker", "TF_CONFIG"),
+        ("compare --data={photos}/c0 --run={new}", "needs context labels"),
+        ("evaluate --run={photos}", "not a run"),
+        ("adapt --run={run} --support={photos}/c0 --model={new}.h5", ".keras"),
+        ("predict --model={run} {photos}", "make a predictor with adapt"),
+        ("verify --model={photos}", "not an export"),
+        ("catalog list --catalog={photos}", "not a catalogue"),
+    ],
+)
+def test_a_mistake_gets_two_lines_at_most(line, cause, photos, run, tmp_path, capsys):
+    assert main.run(line.format(photos=photos, run=run.path, new=tmp_path / "new").split())
+    output, errors = capsys.readouterr()
+    assert cause in errors
+    assert (output, list(tmp_path.iterdir())) == ("", [])
+    assert len(errors.splitlines()) <= 2
+
+
+@pytest.mark.parametrize("command", main.COMMANDS)
+def test_help_shows_only_the_commands_own_flags(command, capsys):
+    assert main.run([*command.split(), "--help"]) == 0
+    text = capsys.readouterr().out
+    assert "--json" in text
+    assert ("--learner" in text) == (command in ("train", "compare", "inspect"))

@@ -1,0 +1,70 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+import ca_keras as ca
+from tests import helpers
+
+# Two logical devices, for the tests of tf.distribute.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["CA_KERAS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """Unpacks one of the archives in the folder that CA_KERAS_DATA names."""
+
+    def unpack(name):
+        archive = Path(os.environ.get("CA_KERAS_DATA", "")) / f"{name}.tar.gz"
+        if not archive.is_file():
+            pytest.skip("Set CA_KERAS_DATA to the folder with the data archives.")
+        folder = tmp_path_factory.mktemp(name)
+        with tarfile.open(archive) as opened:
+            opened.extractall(folder, filter="data")
+        return folder
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder context/class/image of 6 contexts, each with 3 classes of 6 images."""
+    return helpers.write_folder(helpers.patterns(), tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def run(photos, tmp_path_factory):
+    return ca.train(ca.read_examples(photos), tmp_path_factory.mktemp("run"), **helpers.QUICK)
+
+
+@pytest.fixture(scope="session")
+def predictor(run, photos):
+    return run.adapt(ca.read_examples(photos / "c0"))
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    return helpers.write_table(tmp_path_factory.mktemp("table") / "people.csv")
+
+
+@pytest.fixture(scope="session")
+def regressor(table, tmp_path_factory):
+    rows = ca.read_examples(table, target="effort", context="person")
+    run = ca.train(rows, tmp_path_factory.mktemp("run"), iterations=20, execution="graph")
+    return run.adapt(rows.take(rows.labels == 0))
+
+
+@pytest.fixture(scope="session")
+def catalog(photos, tmp_path_factory):
+    """Shared, so a test that edits it must copy it first."""
+    folder = tmp_path_factory.mktemp("catalog")
+    return ca.Catalog.build(ca.read_examples(photos), folder, backbone=helpers.backbone())

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import ca_keras as ca
+from ca_keras.data.contexts import Context
+from ca_keras.evaluation import comparing, probe
+from ca_keras.training import checkpoints
+from ca_keras.training.loop import Loop
+from tests import helpers
+
+
+def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
+    plain = helpers.patterns()
+    contexts = [f"<script>$\\x{code}$" for code in plain.contexts[0].codes]
+    examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
+    settings = {**helpers.QUICK, "network": "mlp", "context_weight": 0.1, "outer_rate": 0.0}
+    found = ca.compare(examples, tmp_path, seeds=2, episodes=8, **settings)
+    assert found["difference"] == pytest.approx(found["context_agnostic"] - found["baseline"])
+    for pair in found["splits"]:
+        aware, baseline = (tmp_path / f"seed-{pair['seed']}" / arm for arm in comparing.ARMS)
+        assert (aware / "test.npy").read_bytes() == (baseline / "test.npy").read_bytes()
+        own, shared = (checkpoints.read_latest(folder)[0] for folder in (aware, baseline))
+        np.testing.assert_array_equal(own["weight/body/0"], shared["weight/body/0"])
+    monkeypatch.delattr(Loop, "run")
+    assert ca.compare(examples, tmp_path, seeds=2, episodes=8, **settings) == found
+    page = ca.report(tmp_path).read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert page.count("data:image/png") == 3
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "words"),
+    [
+        ("accuracy", [0.70, 0.71, 0.72], "helped"),
+        ("mse", [0.70, 0.71, 0.72], "hurt"),
+        ("accuracy", [0.40, 0.60, 0.70], "no clear difference"),
+        ("accuracy", [0.90], "cannot tell"),
+    ],
+)
+def test_the_verdict(metric, scores, words):
+    splits = [{"context_agnostic": {"score": s}, "baseline": {"score": 0.5}} for s in scores]
+    assert words in comparing.summarise(splits, metric)["verdict"]
+
+
+def test_the_probe_reads_a_context_but_not_through_the_class():
+    rng, labels = np.random.default_rng(0), np.repeat(range(60), 8)
+    context = Context.of("camera", labels % 3)
+    of_class = rng.normal(size=(60, 80))[labels]
+    of_camera = np.eye(3)[labels % 3] + rng.normal(0, 0.1, (480, 3))
+    assert probe.read_context(of_camera, context, labels)["score"] > 0.95
+    found = probe.read_context(of_class, context, labels)
+    assert found["score"] < found["chance"] + 0.15
+    assert probe.read_context(of_camera, Context.of("age", of_camera[:, 0]), labels)["score"] > 0.9

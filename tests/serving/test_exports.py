@@ -1,0 +1,149 @@
+"""Exports as TF Serving sees them: through the C++ loader, in a process without ca_keras."""
+
+import json
+import pickle
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import ca_keras as ca
+from ca_keras.serving import c_loader, graphs, metadata, predicting, verifying, warmup
+from tests import helpers
+
+HERE = Path(__file__).parent
+KINDS = ["predictor", "regressor", "catalog"]
+
+
+@pytest.fixture(scope="module")
+def exported(predictor, regressor, catalog, tmp_path_factory):
+    models = dict(zip(KINDS, (predictor, regressor, catalog), strict=True))
+    return {
+        kind: Path(ca.export(model, tmp_path_factory.mktemp(kind))["path"])
+        for kind, model in models.items()
+    }
+
+
+def strings(rows):
+    return np.array(rows, object)
+
+
+def assert_equal_rows(outputs, expected):
+    for found, row in zip(predicting.as_rows(range(len(expected)), outputs), expected, strict=True):
+        for key in found.keys() - {"input"}:
+            is_number = key in ("scores", "value")
+            assert found[key] == (pytest.approx(row[key], abs=1e-4) if is_number else row[key])
+
+
+@pytest.mark.parametrize("kind", ["predictor", "catalog"])
+def test_every_signature_equals_predict(kind, exported, photos, request):
+    good = [path.read_bytes() for path in sorted(photos.glob("c[01]/*/*0.png"))]
+    rows = [b"", *good, good[0][:60], b"junk"]
+    records = strings([helpers.example({"image": row}) for row in rows])
+    pixels = ca.Examples.from_arrays(good, range(len(good))).decoded((16, 16, 3)).inputs()
+    requests = [
+        ("serving_default", strings(rows)),
+        ("serve_examples", records),
+        ("classify", records),
+    ]
+    requests += [("serve_tensor", pixels), ("serving_default", strings([]))]
+    default, examples, classified, tensor, empty = verifying.run(exported[kind], requests)
+    expected = ca.predict(request.getfixturevalue(kind), rows)
+    assert [row["valid"] for row in expected] == [False, *[True] * len(good), False, False]
+    assert set(default) == {"labels", "scores", "valid", *["known"] * (kind == "catalog")}
+    assert_equal_rows(default, expected)
+    assert_equal_rows(examples, expected)
+    assert_equal_rows(tensor, expected[1:-2])
+    assert set(classified) == {"classes", "scores"}
+    assert (classified["classes"] == default["labels"]).all()
+    assert empty["labels"].shape == (0, default["labels"].shape[1])
+
+
+def test_a_regressor_equals_predict(exported, regressor):
+    inputs = np.float32([[1, 0.5], [np.nan, 1], [0.2, 2]])
+    records = [helpers.example({"speed": speed, "slope": slope}) for speed, slope in inputs]
+    requests = [("serving_default", inputs), ("serve_examples", strings(records))]
+    expected = ca.predict(regressor, inputs)
+    assert [row["valid"] for row in expected] == [True, False, True]
+    for outputs in verifying.run(exported["regressor"], requests):
+        assert set(outputs) == {"value", "valid"}
+        assert_equal_rows(outputs, expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_graph_suits_any_server(kind, exported):
+    saved = graphs.read(exported[kind])
+    nodes = list(graphs.nodes(saved))
+    assert not {node.op for node in nodes} - set((HERE / "allowed_ops.txt").read_text().split())
+    pinned = {node.op for node in nodes if node.device}
+    assert not pinned & {"Conv2D", "MatMul", "TopKV2"}
+    assert all(
+        "CPU" in node.device for node in nodes if node.device or node.op.endswith("DatasetV2")
+    )
+    signatures = saved.meta_graphs[0].signature_def
+    for signature in (value for name, value in signatures.items() if not name.startswith("__")):
+        for tensor in (*signature.inputs.values(), *signature.outputs.values()):
+            assert tensor.tensor_shape.dim[0].size == -1
+    names = {"serve_tensor": "inputs", "serve_examples": "examples", "serving_default": "inputs"}
+    if kind != "regressor":
+        names |= {"serving_default": "image_bytes", "classify": "inputs"}
+    assert {name: next(iter(signatures[name].inputs)) for name in names} == names
+
+
+def test_all_exif_orientations_give_the_upright_answer(exported, photos):
+    upright, turn = Image.open(photos / "c0" / "k1" / "6.png"), Image.Transpose
+    stored = [turn.FLIP_LEFT_RIGHT, turn.ROTATE_180, turn.FLIP_TOP_BOTTOM, turn.TRANSPOSE]
+    stored += [turn.ROTATE_90, turn.TRANSVERSE, turn.ROTATE_270]
+    rows = []
+    for value, image in enumerate([upright, *map(upright.transpose, stored)], 1):
+        tags = Image.Exif()
+        tags[0x0112] = value
+        rows.append(helpers.encoded(image, "JPEG", exif=tags, quality=100, subsampling=0))
+    (answer,) = verifying.run(exported["catalog"], [("serving_default", strings(rows))])
+    assert set(answer["labels"][:, 0]) == {b"c0/k1"}
+    np.testing.assert_allclose(answer["scores"], answer["scores"][[0] * 8], atol=1e-3)
+
+
+def test_2000_requests_from_8_threads(exported, photos, tmp_path):
+    paths = sorted(photos.glob("*/*/*"))[::6]
+    rows = [*(path.read_bytes() for path in paths), b"junk", paths[0].read_bytes()[:80]]
+    expected = [*("/".join(path.parts[-3:-1]) for path in paths), "", ""]
+    job = c_loader.__file__, verifying.loader_arguments(exported["catalog"]), rows, expected, 2000
+    (tmp_path / "job").write_bytes(pickle.dumps(job))
+    found = json.loads(helpers.finish(helpers.python(HERE / "load.py", tmp_path / "job")))
+    assert (found["right"], found["imported"]) == (2000, [])
+    assert found["megabytes"][-1] - found["megabytes"][1] < 15
+
+
+def test_weights_are_stored_once_with_metadata_and_warm_up(exported, predictor):
+    version = exported["predictor"]
+    stored = tf.train.list_variables(str(version / "variables" / "variables"))
+    assert sum(np.prod(shape) for _, shape in stored if shape) == predictor.count_params()
+    described = metadata.read(str(version))
+    assert (described["classes"], described["input_shape"]) == (["k0", "k1", "k2"], [16, 16, 3])
+    assert "best checkpoint" in described["source"]
+    records = list(tf.data.TFRecordDataset(str(version / warmup.FILE)).as_numpy_iterator())
+    assert len(records) == 4
+    assert b"serving_default" in records[0]
+
+
+def classifier(*layers):
+    return ca.Predictor(
+        helpers.backbone(*layers, keras.layers.Flatten(), keras.layers.Dense(2)), "ab", True
+    )
+
+
+def test_hidden_xla_is_rewritten(photos, tmp_path):
+    model, photo = classifier(keras.layers.Conv2D(4, 3, groups=2)), photos / "c0" / "k0" / "0.png"
+    ca.export(model, tmp_path)
+    (served,) = ca.verify(tmp_path, [photo])["predictions"]
+    assert served["scores"] == pytest.approx(ca.predict(model, photo)[0]["scores"], abs=1e-4)
+
+
+def test_a_python_op_is_refused_by_its_layers_name(tmp_path):
+    with pytest.raises(ca.InputError, match=r"odd.*needs Python"):
+        ca.export(classifier(helpers.InPython(name="odd")), tmp_path / "served")
+    assert not metadata.versions(str(tmp_path / "served"))

@@ -1,0 +1,137 @@
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import ca_keras as ca
+from ca_keras import files
+from ca_keras.training import checkpoints, presets
+from tests import helpers
+from tests.helpers import QUICK
+
+
+def last_state(folder):
+    return checkpoints.read_latest(folder)[0]
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run.path, tmp_path / "run")
+
+
+def test_a_run_validates_logs_and_keeps_its_best_and_last(run):
+    assert [entry["step"] for entry in run.history] == [6, 12]
+    assert run.summary()["validation"] == max(entry["validation"] for entry in run.history)
+    assert {"best.npz", "checkpoint-12.npz"} <= {path.name for path in run.path.iterdir()}
+    tags = EventAccumulator(str(run.path / "logs")).Reload().Tags()["tensors"]
+    assert {"validation/accuracy", "train/loss"} <= set(tags)
+
+
+def test_a_score_states_its_protocol(run):
+    found = ca.evaluate(run.path, episodes=10, ways=2, shots=2).as_dict()
+    assert found["accuracy"] > 0.8
+    assert found["ci95"] >= 0
+    assert [found[key] for key in ("episodes", "ways", "shots", "seed")] == [10, 2, 2, 0]
+
+
+def test_a_plain_folder_of_classes_is_split_by_class(photos, tmp_path):
+    for folder in photos.glob("*/*"):
+        shutil.copytree(folder, tmp_path / "data" / folder.name)
+    run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICK)
+    assert not set(run._examples("test").class_names) & set(
+        run._examples("train_sample").class_names
+    )
+
+
+@pytest.mark.parametrize("learner", ["maml", "maml++", "reptile"])
+def test_resuming_equals_not_stopping(learner, tmp_path):
+    settings = {**QUICK, "learner": learner, "context_weight": 0.5, "context_steps": 1}
+    settings |= {"iterations": 9, "validate_every": 4, "network": "mlp"}
+    whole = ca.train(helpers.patterns(), tmp_path, **settings)
+    expected, history = last_state(tmp_path), whole.history
+    (tmp_path / "checkpoint-9.npz").unlink()
+    assert ca.train(helpers.patterns(), tmp_path, **settings).history[-1] == history[-1]
+    helpers.assert_same(last_state(tmp_path), expected)
+    assert any("adversary" in name for name in expected)
+
+
+def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
+    expected, newest = last_state(copy), copy / "checkpoint-12.npz"
+    newest.write_bytes(newest.read_bytes()[:-100])
+    ca.train(ca.read_examples(photos), copy, **QUICK)
+    assert "Falling back" in caplog.text
+    helpers.assert_same(last_state(copy), expected)
+
+
+def test_conflicts_are_named_and_more_iterations_are_none(copy, photos):
+    examples = ca.read_examples(photos)
+    with pytest.raises(ca.InputError, match="shots was 1 and is now 2"):
+        ca.train(examples, copy, **QUICK, shots=2)
+    with pytest.raises(ca.InputError, match="number of examples changed from 108 to 107"):
+        ca.train(examples.take(np.arange(107)), copy, **QUICK)
+    assert ca.train(examples, copy, **QUICK | {"iterations": 14}).summary()["iterations"] == 14
+
+
+def test_divergence_names_the_step_and_keeps_a_good_checkpoint(tmp_path):
+    with pytest.raises(ca.InputError, match=r"diverged at step \d"):
+        ca.train(helpers.patterns(), tmp_path, **QUICK, network="mlp", outer_rate=1e30)
+    assert all(np.isfinite(value).all() for value in last_state(tmp_path).values())
+
+
+def test_a_users_body_is_copied_and_opens_again(tmp_path):
+    body = helpers.backbone(keras.layers.BatchNormalization())
+    before = body.get_weights()[0]
+    trained = ca.train(helpers.patterns(), tmp_path, body=body, **QUICK)
+    np.testing.assert_array_equal(body.get_weights()[0], before)
+    helpers.assert_same(
+        helpers.weights_of(ca.Run(tmp_path).learner), helpers.weights_of(trained.learner)
+    )
+
+
+def test_over_a_backbone_through_to_an_export(photos, tmp_path):
+    helpers.backbone().save(tmp_path / "own.keras")
+    ca.train(
+        ca.read_examples(photos), tmp_path / "run", **QUICK, backbone=str(tmp_path / "own.keras")
+    )
+    (tmp_path / "own.keras").unlink()
+    predictor = ca.Run(tmp_path / "run").adapt(ca.read_examples(photos / "c1"))
+    ca.export(predictor, tmp_path / "served")
+    assert {row["labels"][0] for row in ca.predict(tmp_path / "served", photos / "c1" / "k4")} == {
+        "k4"
+    }
+
+
+def test_in_a_strategys_scope(run, photos, tmp_path):
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        mirrored = ca.train(ca.read_examples(photos), tmp_path, **QUICK)
+        assert ca.evaluate(mirrored, episodes=4).mean > 0.8
+    helpers.assert_same(last_state(tmp_path), last_state(run.path), 1e-3)
+    assert mirrored.adapt(ca.read_examples(photos / "c0")).class_names == ("k0", "k1", "k2")
+
+
+def test_a_folder_in_use_is_left_alone(photos, copy, tmp_path):
+    with pytest.raises(ca.InputError, match="already holds other files"):
+        ca.train(ca.read_examples(photos), photos, **QUICK)
+    with files.claimed(copy, wait=False), pytest.raises(ca.InputError, match="Another process"):
+        ca.train(ca.read_examples(photos), copy, **QUICK)
+
+
+def test_a_newer_format_is_refused_by_name(copy):
+    description = json.loads((copy / "run.json").read_text())
+    (copy / "run.json").write_text(json.dumps({**description, "format_version": 99}))
+    with pytest.raises(ca.InputError, match="format version 99"):
+        ca.Run(copy)
+
+
+def test_a_flag_overrides_its_preset():
+    paper = presets.resolve(helpers.patterns(), {"preset": "paper", "inner_steps": 4})
+    assert (paper.head, paper.context_weight, paper.within_context) == ("fixed", 1, 0)
+    assert paper.inner_steps == 4
+    plain = presets.resolve(helpers.patterns(), {"preset": "paper", "nocontext": True})
+    assert plain.context_weight == 0
+    with pytest.raises(ca.InputError, match="Unknown setting 'way'"):
+        presets.resolve(helpers.patterns(), {"way": 3})
