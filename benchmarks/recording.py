@@ -32,3 +32,8 @@ def machine() -> str:
     facts = dict(re.findall(r"(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
     cores = len(os.sched_getaffinity(0))
     return f"{cores} cores, {facts.get('model name')}, family {facts.get('cpu family')}"
+
+
+def megabytes(kind: str = "VmRSS") -> int:
+    """This process's resident memory, or with "VmHWM" its peak."""
+    return int(re.findall(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024

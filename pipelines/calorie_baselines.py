@@ -1,4 +1,4 @@
-"""What meta-learning has to beat on a new person: a lookup, ridge regression and a plain network."""
+"""What meta-learning must beat on a new person: a lookup, ridge regression and a plain network."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator

@@ -28,7 +28,7 @@ def _lines(found: dict[str, Any], unit: str) -> Iterator[str]:
         return some((f"{name} ({count})" for name, count in counts.items()), 8)
 
     sizes = found["classes"].values()
-    yield f"{found['examples']} examples in {len(sizes)} {unit}, of {min(sizes)} to {max(sizes)} each"
+    yield f"{found['examples']} examples in {len(sizes)} {unit} of {min(sizes)} to {max(sizes)}"
     yield f"  {counted(found['classes'])}"
     if found["columns"]:
         yield f"{len(found['columns'])} input columns: {some(found['columns'], 8)}"

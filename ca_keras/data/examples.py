@@ -198,7 +198,7 @@ class Examples:
         )
 
     def with_parts(self, parts: Column) -> Examples:
-        """The examples under a split of your own: "train", "val", "test", or "" to leave one out."""
+        """The examples under your own split: "train", "val", "test", or "" to leave one out."""
         named = np.asarray(parts, str)
         if named.shape != (len(self),) or set(named) - {*PARTS, ""}:
             raise InputError(f"Give each of the {len(self)} examples train, val, test or ''.")

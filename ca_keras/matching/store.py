@@ -39,7 +39,7 @@ class Store:
         self._sql = connection
 
     def state(self) -> tuple[int, dict[str, Any], int]:
-        """A number that each edit raises, the recipe, and the number of products at the last fit."""
+        """The count of edits, the recipe, and the number of products at the last fit."""
         revision, recipe, fitted = self._sql.execute("SELECT * FROM state").fetchone()
         return revision, json.loads(recipe), fitted
 

@@ -183,7 +183,11 @@ class ContextAdversary(keras.Layer):
                 "The adversary needs examples with contexts in each batch: pass "
                 "Episodes(..., context_examples=adversary.examples_per_update)."
             )
-        gather = functools.partial(tf.distribute.get_replica_context().all_gather, axis=0)
+
+        def gather(values: tf.Tensor) -> tf.Tensor:
+            # Workers can gather only a tensor that has a device, which the copy gives it.
+            return tf.distribute.get_replica_context().all_gather(tf.identity(values), axis=0)
+
         fields = []
         for name in ("context_inputs", "context_targets"):
             shape = data[name].shape[2:]

@@ -134,7 +134,9 @@ class Learner(keras.Model):
     def outer_step_size(self) -> tf.Tensor:
         """The α of the context-agnostic update: the outer rate as a share of its first value."""
         schedule = self.optimizer._learning_rate
-        return self.optimizer.learning_rate / schedule(0) if callable(schedule) else tf.ones([])
+        if not callable(schedule):
+            return tf.ones([])
+        return tf.math.divide_no_nan(self.optimizer.learning_rate, schedule(0))
 
     # What a subclass uses.
 

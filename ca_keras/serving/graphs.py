@@ -11,6 +11,7 @@ from ca_keras.errors import InputError
 from ca_keras.serving.metadata import GRAPH
 
 _FORCES_XLA = "_XlaMustCompile"
+_CLASSIFY = "tensorflow/serving/classify"
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
@@ -52,6 +53,8 @@ def make_servable(version: Path) -> None:
     for part in (*nodes(saved), *saved.meta_graphs[0].graph_def.library.function):
         if _FORCES_XLA in part.attr:
             del part.attr[_FORCES_XLA]
+    if "classify" in (signatures := saved.meta_graphs[0].signature_def):
+        signatures["classify"].method_name = _CLASSIFY  # Older servers insist on it.
     if (after := saved.SerializeToString(deterministic=True)) != before:
         (version / GRAPH).write_bytes(after)
         (version / "fingerprint.pb").unlink(missing_ok=True)  # It describes the earlier graph.

@@ -33,7 +33,7 @@ def staging(to: str, versioned: bool) -> Iterator[Path]:
 
 
 def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
-    """Moves the model to the next free version, or to `to` itself. Returns where, and the number."""
+    """Moves the model to the next free version, or to `to` itself. Returns path and number."""
     if "://" in to:
         number = _claim(to) if versioned else None
         target = to if number is None else posixpath.join(to, str(number))

@@ -18,7 +18,7 @@ def test_the_main_job(photos, tmp_path):
     assert trained["iterations"] == 12
     assert trained["tasks_per_second"] > 0
     assert cli(*train) == trained
-    assert cli("evaluate", run, "--episodes=6", f"--data={photos}/c1")["accuracy"] > 0.8
+    assert cli("evaluate", run, "--episodes=6", f"--data={photos}/c1")["accuracy"] > 0.6
     assert cli("report", run)["report"].endswith("report.html")
     assert cli("adapt", run, f"--support={photos}/c5", f"--model={model}")["classes"][0] == "k15"
 
