@@ -56,6 +56,19 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     return found
 
 
+def share_compiled_tasks() -> None:
+    """Task functions are pure, so runs that differ only in data and weights can share them."""
+    trace, traced = ca.Learner._trace, {}
+
+    def shared(learner: ca.Learner, *arguments: Any) -> Any:
+        key = type(learner), learner.inner_rate, learner.inner_steps, *arguments
+        if key not in traced:
+            traced[key] = trace(learner, *arguments)
+        return traced[key]
+
+    ca.Learner._trace = shared
+
+
 def print_table() -> None:
     """Each variant against its baseline, over the splits that both have."""
     results, groups = recording.read("context"), collections.defaultdict(list)
@@ -76,6 +89,7 @@ def print_table() -> None:
 
 def main(_: list[str]) -> None:
     if FLAGS.data:
+        share_compiled_tasks()
         omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
         lists = FLAGS.seeds, FLAGS.settings, FLAGS.learners, FLAGS.variants
         for seed, setting, learner, variant in itertools.product(*lists):

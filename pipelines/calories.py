@@ -67,7 +67,7 @@ def main(_: list[str]) -> None:
         FLAGS.dataset, FLAGS.data, context=FLAGS.context or (), frame_size=size
     )
     count = len(people.class_names)
-    folds, errors = FLAGS.folds or count, collections.defaultdict(list)
+    folds, errors = FLAGS.folds or count, collections.defaultdict[str, list[float]](list)
     for index, tested in enumerate(np.array_split(range(count), folds)[: FLAGS.only_folds]):
         checked = (tested[-1] + 1 + np.arange(max(count // 6, 1))) % count
         groups = [np.isin(people.labels, group) for group in (tested, checked)]

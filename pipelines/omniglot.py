@@ -5,6 +5,7 @@ Every combination of the lists in the flags is run. The same command again resum
 
 import itertools
 from pathlib import Path
+from typing import Any
 
 import alphabets
 import studies
@@ -33,6 +34,7 @@ FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder. By default TFDS downloads it.")
 flags.DEFINE_string("out", "runs/omniglot", "The folder for the runs.")
 flags.DEFINE_enum("preset", "default", ["default", "paper"], "The settings.")
+flags.DEFINE_enum("split", "class", ["class", "context"], "Holds out characters, or alphabets.")
 flags.DEFINE_integer("iterations", None, "Overrides the preset's.")
 flags.DEFINE_list("learners", ["maml", "maml++", "reptile"], "The learners.")
 flags.DEFINE_list("ways", ["5"], "The paper has 5 and 20.")
@@ -47,18 +49,21 @@ def main(_: list[str]) -> None:
     tasks = itertools.product(FLAGS.learners, map(int, FLAGS.ways), map(int, FLAGS.shots))
     for learner, ways, shots in tasks:
         name = f"{FLAGS.preset}-{learner}-{ways}way-{shots}shot"
-        settings = {"learner": learner, "ways": ways, "shots": shots}
+        settings: dict[str, Any] = {"learner": learner, "ways": ways, "shots": shots}
         settings |= {"preset": FLAGS.preset, "iterations": FLAGS.iterations}
         if not FLAGS.alphabets:
-            run = ca.train(omniglot, Path(FLAGS.out, name), split="class", **settings)
+            out = Path(FLAGS.out, f"{name}-by-{FLAGS.split}")
+            run = ca.train(omniglot, out, split=FLAGS.split, **settings)
             print(f"{name}: {ca.evaluate(run)}, after {run.summary()['seconds']:.0f} s of training")
+            if FLAGS.split == "context":
+                print(f"  within one alphabet: {ca.evaluate(run, ways=20, within_context=True)}")
         for count, weight in itertools.product(map(int, FLAGS.alphabets), FLAGS.context_weights):
             found = []
             for seed in range(FLAGS.splits):
                 split = omniglot.with_parts(alphabets.parts(omniglot, count - 1, 1, seed, ways))
                 out = Path(FLAGS.out, f"{name}-{count}alphabets-weight{weight}", str(seed))
-                own = {"seed": seed, "context_weight": float(weight) if weight else None}
-                found += ca.compare(split, out, seeds=1, **settings, **own)["splits"]
+                own = settings | {"seed": seed, "context_weight": float(weight) if weight else None}
+                found += ca.compare(split, out, seeds=1, **own)["splits"]
             plain, aware = ([pair[arm]["score"] for pair in found] for arm in studies.ARMS)
             listed = PAPER.get((learner, ways, shots), "").split()
             paper = dict(zip(PAPER_ALPHABETS, listed, strict=False)).get(count)

@@ -26,6 +26,10 @@ def paired(plain: Sequence[float], aware: Sequence[float]) -> str:
 def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]) -> None:
     """Trains with and without context labels on a source's published splits."""
     examples = ca.load_dataset(name, flags.data, context=getattr(flags, "context", None) or ())
+    if flags.per_class:
+        rng, labels = np.random.default_rng(0), examples.labels
+        drawn = (rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels))
+        examples = examples.take(np.concatenate([rows[: flags.per_class] for rows in drawn]))
     settings = {key: flags[key].value for key in ("preset", "learner", "shots", "iterations")}
     for split in flags.splits:
         label = [
@@ -61,4 +65,5 @@ def define_photo_flags(flags: Any, name: str) -> None:
     flags.DEFINE_list("splits", ["class", "context"], "The original split, and that by context.")
     flags.DEFINE_integer("shots", 1, "Support examples per class in training.")
     flags.DEFINE_integer("iterations", None, "Overrides the preset's.")
+    flags.DEFINE_integer("per_class", None, "Uses only this many photos of each class.")
     flags.DEFINE_string("backbone", None, "Learns over a frozen network, such as dinov2-small.")

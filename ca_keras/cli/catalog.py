@@ -72,7 +72,7 @@ def _size(catalog: Catalog) -> Result:
 
 
 def _build(values: Flags, _: list[str]) -> Result:
-    options = {name: values[name].value for name in (*_BUILDING, "skip_unreadable")}
+    options = {name: getattr(values, name) for name in (*_BUILDING, "skip_unreadable")}
     return _size(Catalog.build(data_flags.read(values, values.data), values.catalog, **options))
 
 

@@ -17,7 +17,7 @@ def _define(values: Flags) -> None:
 def _run(values: Flags, _: list[str]) -> Result:
     strategy = training_flags.strategy(values)
     examples = data_flags.read(values, values.data)
-    own = {name: values[name].value for name in ("seeds", "episodes", "skip_unreadable")}
+    own = {name: getattr(values, name) for name in ("seeds", "episodes", "skip_unreadable")}
     with strategy.scope():
         found = compare(examples, values.run, **own, **training_flags.settings(values))
     if not strategy.extended.should_checkpoint:

@@ -35,7 +35,7 @@ def _run(values: Flags, _: list[str]) -> Result:
     is_other = values.data or values.dataset
     examples = data_flags.read(values, values.data, run._reading) if is_other else None
     names = ("episodes", "skip_unreadable", *_NUMBERS, *_SWITCHES)
-    score = evaluate(run, examples, **{name: values[name].value for name in names})
+    score = evaluate(run, examples, **{name: getattr(values, name) for name in names})
     return Result(score.as_dict(), [str(score)])
 
 

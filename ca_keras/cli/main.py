@@ -85,7 +85,7 @@ def run(arguments: list[str]) -> int:
         return 2
     except BrokenPipeError:
         raise
-    except (InputError, OSError, *_storage_errors()) as error:
+    except _mistakes() as error:
         print(f"Error: {getattr(error, 'message', error)}", file=sys.stderr)
         return 1
 
@@ -122,11 +122,12 @@ def _json(data: dict[str, Any]) -> Iterator[str]:
     yield "}\n"
 
 
-def _storage_errors() -> tuple[type[Exception], ...]:
-    """What `tf.io.gfile` raises in place of `OSError`."""
+def _mistakes() -> tuple[type[Exception], ...]:
+    """The errors that are a user's to mend. `tf.io.gfile` has its own in place of `OSError`."""
     from tensorflow import errors
 
-    return errors.NotFoundError, errors.PermissionDeniedError, errors.FailedPreconditionError
+    storage = errors.NotFoundError, errors.PermissionDeniedError, errors.FailedPreconditionError
+    return InputError, OSError, errors.UnimplementedError, *storage
 
 
 def _silence_tensorflow() -> None:

@@ -89,7 +89,7 @@ def feature_maps(features: Mapping[str, np.ndarray], colours: Any) -> bytes:
         centred = np.pad(values - values.mean(axis=0), [(0, 0), (0, 1)])
         points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
         axes = figure.add_subplot(1, len(features), position, title=name, xticks=[], yticks=[])
-        axes.scatter(*points.T, s=8, c=colours, alpha=0.7, linewidths=0)
+        axes.scatter(points[:, 0], points[:, 1], s=8, c=colours, alpha=0.7, linewidths=0)
     return _png(figure)
 
 

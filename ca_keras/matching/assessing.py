@@ -104,7 +104,7 @@ def write_page(
     def shown(product: str, rows: list[int]) -> pages.Markup:
         few = photos.take(np.array(rows[:: max(len(rows) // _SHOWN, 1)][:_SHOWN], int))
         pixels = (few.decoded(_THUMBNAIL) if few.is_encoded else few).inputs()
-        images = (pages.photo(np.uint8(255 * image.clip(0, 1)), product) for image in pixels)
+        images = (pages.photo((255 * image.clip(0, 1)).astype("u1"), product) for image in pixels)
         return pages.tag("div", pages.tag("div", product), *images)
 
     worst = sorted(mistaken.items(), key=lambda item: -len(item[1]))[:_PAIRS]

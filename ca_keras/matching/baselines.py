@@ -35,12 +35,13 @@ def match(gallery: Gallery, features: np.ndarray) -> np.ndarray:
 def _tuned(methods: Sequence[Method], gallery: Gallery) -> Scorer:
     sample = gallery.take(gallery.sample_mask(_MOST_TUNED_ON))
     right = np.zeros(len(methods))
-    for held_out in filter(np.any, (sample.fold(index, 2) for index in range(2))):
+    rng = np.random.default_rng(0)
+    for held_out in filter(np.any, (sample.one_side(rng) for _ in range(2))):
         truth, rest = sample.labels[held_out], sample.take(~held_out)
         for index, method in enumerate(methods):
             hits = _best(method(rest), sample.vectors[held_out]) == truth
             right[index] += (hits / sample.counts[truth]).sum()
-    return methods[right.argmax()](gallery)
+    return methods[int(right.argmax())](gallery)
 
 
 def _best(scorer: Scorer, features: np.ndarray) -> np.ndarray:

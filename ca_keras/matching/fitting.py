@@ -1,14 +1,12 @@
 """Fitting a recogniser to a gallery: the whitening, the Matching Network and `known`."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from ca_keras.errors import InputError, require_at_least, require_choice
+from ca_keras.matching import training
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.heads import HEADS, Whitening
 from ca_keras.matching.network import MatchingNetwork
@@ -19,8 +17,6 @@ Fit = dict[str, np.ndarray]
 """The whitening's `centre` and `matrix`, the `threshold` of `known`, and the network's weights."""
 
 _LONGEST_SHORTLIST = 50
-_FEWEST_SHORTLISTS, _BATCH, _STEPS_IN_A_ROUND, _PATIENCE = 60, 64, 25, 2
-_MOST_ROUNDS, _DIAL_RATE, _EMBEDDING_RATE = 12, 0.03, 3e-4
 _UNCALIBRATED_THRESHOLD = 0.9
 
 
@@ -47,65 +43,15 @@ def fit(gallery: Gallery, recipe: Recipe) -> Fit:
     rehearsal = rehearse(gallery, recipe.head, recipe.shortlist, recipe.seed)
     threshold = _UNCALIBRATED_THRESHOLD
     if rehearsal is not None:
-        _train(network, rehearsal, np.random.default_rng(recipe.seed))
+        training.train(network, rehearsal, np.random.default_rng(recipe.seed))
         threshold = _threshold(rehearsal)
     weights = {name: variable.numpy() for name, variable in network.named_variables().items()}
-    return {**Whitening.fit(gallery)._asdict(), "threshold": np.float32([threshold]), **weights}
+    return {**vars(Whitening.fit(gallery)), "threshold": np.array([threshold], "f4"), **weights}
 
 
 def familiarity(shortlist: Shortlist) -> tf.Tensor:
     """How much each photo is like its best candidate. `known` compares this with a threshold."""
     return tf.reduce_max(shortlist.scores, axis=1)
-
-
-def _train(network: MatchingNetwork, rehearsal: Rehearsal, rng: np.random.Generator) -> None:
-    """The dials first, then f and g. Each stops where it did best on products held out from it."""
-    members = np.flatnonzero(rehearsal.places != STRANGER)
-    truth = rehearsal.candidates[members, rehearsal.places[members]]
-    held_out = rng.permutation(np.unique(truth))[::3]
-    train, check = (members[np.isin(truth, held_out) == wanted] for wanted in (False, True))
-    if len(members) < _FEWEST_SHORTLISTS or not len(train):
-        return
-    nothing = np.zeros(rehearsal.candidates.shape, bool)
-
-    def loss(shortlist: Shortlist, places: tf.Tensor, hidden: tf.Tensor) -> tf.Tensor:
-        logits = tf.where(hidden, -1e9, network(shortlist))
-        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(places, logits))
-
-    def batch(rows: np.ndarray, hidden: np.ndarray) -> tuple[Shortlist, np.ndarray, np.ndarray]:
-        return rehearsal.batch(rows), rehearsal.places[rows], hidden[rows]
-
-    traced = tf.function(loss, autograph=False)
-    checks = [batch(rows, nothing) for rows in np.array_split(check, -(-len(check) // _BATCH))]
-
-    def descend(variables: list[keras.Variable], rate: float, hidden: np.ndarray) -> None:
-        step = _stepper(loss, variables, rate)
-        best, best_round, kept = np.inf, 0, []
-        for index in range(_MOST_ROUNDS):
-            if (found := np.mean([traced(*some) for some in checks])) < best:
-                best, best_round, kept = found, index, [variable.numpy() for variable in variables]
-            elif index - best_round >= _PATIENCE:
-                break
-            for _ in range(_STEPS_IN_A_ROUND):
-                step(*batch(rng.choice(train, _BATCH), hidden))
-        for variable, value in zip(variables, kept, strict=True):
-            variable.assign(value)
-
-    descend([network.dials], _DIAL_RATE, nothing)
-    # If f and g saw the held-out products, always as wrong answers, they would learn just that.
-    descend(network.embeddings, _EMBEDDING_RATE, np.isin(rehearsal.candidates, held_out))
-
-
-def _stepper(loss: Callable, variables: list[keras.Variable], rate: float) -> Callable:
-    optimiser = keras.optimizers.Adam(rate)
-    optimiser.build(variables)
-
-    def step(*batch: Any) -> None:
-        with tf.GradientTape() as tape:
-            value = loss(*batch)
-        optimiser.apply(tape.gradient(value, variables))
-
-    return tf.function(step, autograph=False)
 
 
 def _threshold(rehearsal: Rehearsal) -> float:

@@ -63,13 +63,19 @@ class Gallery:
             result[start : start + _CHUNK] = function(self.vectors[rows[start : start + _CHUNK]])
         return Gallery(result, np.unique(self.labels[rows], return_inverse=True)[1])
 
-    def fold(self, index: int, folds: int) -> np.ndarray:
-        """A mask of one run of each product's photos, which leaves the product at least one.
+    def one_side(self, rng: np.random.Generator) -> np.ndarray:
+        """A mask of half of each product's photos: those at one end of a main way they vary in.
 
-        Photos that were taken in a row are nearly the same, so a random share would be too easy.
+        Photos come in batches from one shelf or one day. A random half would have near copies in
+        the other half, and promise far more than new photos keep.
         """
-        counts = self.counts[self.labels]
-        return (self.ranks * folds // counts == index) & (counts > 1)
+        mask = np.zeros(len(self.labels), bool)
+        for start, count in zip(self.starts, self.counts, strict=True):
+            photos = self.vectors[start : start + count]
+            spread = photos - photos.mean(axis=0)
+            place = spread @ (spread.T @ (spread @ spread[rng.integers(count)]))
+            mask[start + np.argsort(place)[: count // 2]] = True
+        return mask
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

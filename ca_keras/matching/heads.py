@@ -1,6 +1,6 @@
 """Stage one, in closed form: a metric that ignores how photos of one product vary, and a head."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 
@@ -12,7 +12,8 @@ _SHRINKAGE, _RIDGE = 0.3, 5.0
 _MOST_PHOTOS = 30_000
 
 
-class Whitening(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Whitening:
     """A map from a backbone's features to unit vectors."""
 
     centre: np.ndarray
@@ -48,6 +49,7 @@ def class_vectors(whitened: Gallery, head: str) -> np.ndarray:
         sample = whitened.take(whitened.sample_mask(_MOST_PHOTOS))
         rows = sample.vectors / np.sqrt(sample.counts[sample.labels, None], dtype=np.float32)
         moment = (rows.T @ rows).astype(np.float64)
-        moment += (_RIDGE * np.diag(moment).mean() + 1e-9) * np.eye(len(moment))
+        penalty = _RIDGE * (1 + len(moment) / len(rows))  # Few photos lean on the plain means.
+        moment += (penalty * np.diag(moment).mean() + 1e-9) * np.eye(len(moment))
         means = means @ np.linalg.inv(moment / np.diag(moment).mean()).astype(np.float32)
     return unit(means)

@@ -8,9 +8,6 @@ from keras import layers
 from ca_keras.matching.shortlists import MOST_SEARCHED, Shortlist
 
 _HIDDEN, _READS = 32, 3
-# The logs of stage one's scale and the attention's sharpness, then the weights of the attention
-# and of two corrections for photo counts. At the start the network repeats stage one.
-_INITIAL_DIALS = (np.log(30.0), np.log(10.0), 0.0, 0.0, 0.0)
 
 
 class MatchingNetwork:
@@ -21,13 +18,16 @@ class MatchingNetwork:
     and a learned function of the count takes that advantage back.
 
     Attributes:
-        dials: The few numbers that mix these parts.
+        calibration: The log of stage one's scale, and two weights for the function of the count.
+        attention: The attention's weight, and the log of its sharpness. At the start that weight
+            is zero, so the network repeats stage one.
         embeddings: The weights of f and g, and of the full context embeddings.
     """
 
     def __init__(self, features: int, full_context: bool, seed: int = 0) -> None:
         self._seed, self._layers = seed, dict[str, keras.Layer]()
-        self.dials = keras.Variable(np.float32(_INITIAL_DIALS), name="dials")
+        self.calibration = keras.Variable([np.log(30), 0, 0], dtype="float32")
+        self.attention = keras.Variable([0, np.log(10)], dtype="float32")
         self._full_context = full_context
         for name in ("f", "g"):
             self._add(f"{name}/in", layers.Dense, _HIDDEN, (features,), activation="gelu")
@@ -43,7 +43,7 @@ class MatchingNetwork:
     def named_variables(self) -> dict[str, keras.Variable]:
         """All weights, by their stored names."""
         named = {f"{n}/{v.name}": v for n, part in self._layers.items() for v in part.weights}
-        return {"dials": self.dials, **named}
+        return {"calibration": self.calibration, "attention": self.attention, **named}
 
     def __call__(self, shortlist: Shortlist) -> tf.Tensor:
         """`[photos, candidates]` logits."""
@@ -52,7 +52,8 @@ class MatchingNetwork:
         query, support = self._embed("f", shortlist.query), self._embed("g", shortlist.support)
         if self._full_context:
             query, support = self._in_context(query, support, real)
-        log_scale, log_sharpness, weight, few, many = tf.unstack(self.dials.value)
+        log_scale, few, many = tf.unstack(self.calibration.value)
+        weight, log_sharpness = tf.unstack(self.attention.value)
         cosines = tf.einsum("bd,bkpd->bkp", query, support)
         attention = tf.reduce_logsumexp(tf.where(real, tf.exp(log_sharpness) * cosines, -1e9), -1)
         attention -= tf.math.log(tf.minimum(shortlist.counts, shots))

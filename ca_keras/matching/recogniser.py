@@ -31,7 +31,7 @@ class Recogniser:
         self.example_shape = tuple(backbone.input_shape[1:])
         self.length = min(recipe.shortlist, len(names))
         whitening = Whitening(fit["centre"], fit["matrix"])
-        self._centre, self._matrix = map(variable, whitening, whitening._fields)
+        self._centre, self._matrix = (variable(fit[name], name) for name in ("centre", "matrix"))
         self._threshold = fit["threshold"]
         self._shortlister = Shortlister(gallery.mapped(whitening), recipe.head)
         self._network = MatchingNetwork(len(whitening.centre), recipe.full_context)

@@ -10,7 +10,7 @@ from ca_keras.matching.heads import Whitening
 from ca_keras.matching.shortlists import SUPPORT, Shortlist, Shortlister
 
 STRANGER = -1
-_FOLDS, _ROUNDS = 2, 6
+_ROUNDS = 6
 _MOST_QUERIES, _MOST_FITTED, _BATCH = 800, 30_000, 64
 _SHARE_OF_STRANGERS, _SHARE_THINNED = 0.1, 0.4
 
@@ -41,9 +41,9 @@ def rehearse(gallery: Gallery, head: str, length: int, seed: int) -> Rehearsal |
     strangers = max(round(_SHARE_OF_STRANGERS * products), 1) if products > 2 else 0
     length = min(length, products - strangers)
     found = []
-    for index in range(_ROUNDS):
+    for _ in range(_ROUNDS):
         absent = np.isin(gallery.labels, rng.choice(products, strangers, replace=False))
-        held_out = gallery.fold(index % _FOLDS, _FOLDS)
+        held_out = gallery.one_side(rng)
         kept = _thinned(gallery, ~absent & ~held_out, rng)
         queries = rng.permutation(np.flatnonzero(held_out | absent))[:_MOST_QUERIES]
         if len(queries):

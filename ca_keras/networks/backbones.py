@@ -1,12 +1,14 @@
 """Pretrained backbones, all in one form: from pixels in [0, 1] to one vector of features."""
 
+from typing import Any
+
 import keras
 import numpy as np
 from keras import layers, ops
 
 from ca_keras import files
 from ca_keras.errors import InputError
-from ca_keras.networks import loading
+from ca_keras.networks import colours, loading
 
 DEFAULT = "dinov2-small"
 _HANDLES = {
@@ -36,10 +38,10 @@ def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> kera
     pixels = keras.Input((image_size, image_size, 3))
     scale, offset = 1 / _IMAGENET_DEVIATION, -_IMAGENET_MEAN / _IMAGENET_DEVIATION
     normalised = layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
-    if type(network).__name__ == "DINOV2Backbone":
-        network = _class_and_patch_tokens(network)
     if isinstance(network.input, dict):
         normalised = dict.fromkeys(network.input, normalised)
+    if type(network).__name__ == "DINOV2Backbone":
+        return keras.Model(pixels, _dinov2_features(network, normalised, pixels), name="backbone")
     return keras.Model(pixels, _pooled(network(normalised)), name="backbone")
 
 
@@ -82,12 +84,16 @@ def _from_hub(handle: str, image_size: int) -> keras.Model:
         raise _unavailable(handle, error) from error
 
 
-def _class_and_patch_tokens(network: keras.Model) -> keras.Model:
-    """The last class token, which says what a thing is, beside earlier patches' mean texture."""
+def _dinov2_features(
+    network: keras.Model, inputs: Any, pixels: keras.KerasTensor
+) -> keras.KerasTensor:
+    """What a thing is, by the class token, and at half that length its texture and its colours."""
     earlier = network.layernorm(network.pyramid_outputs[f"stage{network.num_layers * 3 // 4}"])
     patches = layers.GlobalAveragePooling1D()(earlier[:, 1 + network.num_register_tokens :])
-    parts = [layers.UnitNormalization()(part) for part in (network.output[:, 0], patches)]
-    return keras.Model(network.input, layers.Concatenate()(parts), name="dinov2")
+    tokens = keras.Model(network.input, [network.output[:, 0], patches], name="dinov2")(inputs)
+    kind, texture = (layers.UnitNormalization()(token) for token in tokens)
+    details = layers.Concatenate()([texture, colours.histogram(pixels)])
+    return layers.Concatenate()([kind, layers.Rescaling(0.5)(details)])
 
 
 def _unavailable(name: str, error: Exception) -> InputError:

@@ -128,7 +128,7 @@ class Session:
         content = ctypes.string_at(c.TF_TensorData(tensor), c.TF_TensorByteSize(tensor))
         return np.frombuffer(content, bool if kind == _BOOL else np.float32).reshape(shape)
 
-    def _slots(self, tensor: int) -> range:
+    def _slots(self, tensor: int | None) -> range:
         start = self._c.TF_TensorData(tensor) or 0
         return range(start, start + self._c.TF_TensorByteSize(tensor), _STRING_SLOT)
 

@@ -1,5 +1,6 @@
 """`predict`: answers for files, folders, sheets or arrays, from the graph that an export holds."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ from ca_keras.serving import models, signatures
 Inputs = files.PathLike | bytes | Sequence[files.PathLike | bytes] | np.ndarray | Examples
 Row = dict[str, Any]
 _VALUES_IN_A_BATCH = 16 * 224 * 224 * 3
+# Tracing a large backbone takes seconds, so a loop over `predict` keeps the last graphs.
+_answerer = functools.lru_cache(2)(signatures.answerer)
 
 
 def predict(model: models.Source, inputs: Inputs, *, top_k: int = 5) -> list[Row]:
@@ -42,7 +45,7 @@ def stream(model: models.Source, inputs: Inputs, top_k: int) -> Iterator[Row]:
     live = models.answering(model)
     shape = live.example_shape
     names, values = _gathered(inputs, live)
-    answer = live if isinstance(live, models.Exported) else signatures.answerer(live, top_k)
+    answer = live if isinstance(live, models.Exported) else _answerer(live, top_k)
     each = iter(values) if isinstance(values, np.ndarray) else images.decode_each(values, shape)
     size = int(np.clip(_VALUES_IN_A_BATCH // np.prod(shape), 1, 256))
     with progress.bar("Predicting", len(names), "input") as bar:

@@ -20,6 +20,7 @@ def requests(metadata: dict[str, Any], images: Sequence[bytes] = ()) -> list[Req
     """A valid request for each signature: of these image files, or else of made-up input."""
     shape = metadata["input_shape"]
     tensor = np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(1, *shape)
+    rows: list[dict[str, Any]]
     if metadata["image_key"]:
         images = images or [_jpeg(tensor[0])]
         default = ("image_bytes", np.array(images, object))

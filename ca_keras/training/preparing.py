@@ -1,5 +1,7 @@
 """From a user's examples to three checked parts that a learner can take."""
 
+from typing import Any
+
 import keras
 import numpy as np
 
@@ -25,7 +27,7 @@ def prepare(
     if not examples.is_encoded:
         return examples
     shape = (settings.image_size, settings.image_size, settings.channels)
-    declared = getattr(body, "input_shape", (None, None))[1:]
+    declared: Any = getattr(body, "input_shape", (None, None))[1:]
     return examples.decoded(declared if all(declared) else shape, skip_unreadable=skip_unreadable)
 
 

@@ -29,11 +29,11 @@ _PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror",
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
 _SOURCES: dict[str, Values] = {
     "glyphs": {**_HANDWRITING, "augment": (), "filters": 32, "iterations": 600},
-    "omniglot": {**_HANDWRITING, "iterations": 4000},
+    "omniglot": {**_HANDWRITING, "iterations": 8000, "validate_every": 1000},
     "mini_imagenet": _PHOTOS,
     "cub": _PHOTOS,
     "grocery": _PHOTOS,
-    "energy": {"shots": 20, "queries": 40},
+    "energy": {"shots": 20, "queries": 40, "iterations": 600, "validate_every": 100},
     "calories": {"filters": 4, "shots": 4, "queries": 4, "meta_batch": 2, "iterations": 200},
 }
 
@@ -98,7 +98,7 @@ def _paper(examples: Examples, asked: Settings) -> Values:
         return values
     if examples.source in ("mini_imagenet", "cub", "grocery"):
         values |= {"network": "conv4_pool", "filters": 48, "image_size": 84, "context_steps": 2}
-        reptile = {"inner_steps": 8, "queries": 15 - min(asked.shots, 14)}
+        reptile: Values = {"inner_steps": 8, "queries": 15 - min(asked.shots, 14)}
         by_learner: dict[str, Values] = {
             "maml": {"meta_batch": 4, "inner_rate": 0.05, "queries": 15, "test_steps": 10},
             "maml++": {"meta_batch": 2, "inner_rate": 0.01, "queries": 15, "schedule": "constant"},

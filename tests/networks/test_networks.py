@@ -6,7 +6,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.data import images
-from ca_keras.networks import backbones, embedding, loading, video
+from ca_keras.networks import backbones, colours, embedding, loading, video
 from tests import helpers
 
 
@@ -27,8 +27,18 @@ def test_a_dinov2_preset_from_catalogue_to_export(photos, tmp_path):
     examples = ca.read_examples(photos / "c0")
     ca.Catalog.build(examples, tmp_path / "catalog", backbone=tmp_path / "preset", image_size=16)
     ca.export(tmp_path / "catalog", tmp_path / "served")
-    assert ca.Catalog(tmp_path / "catalog")._backbone.output_shape == (None, 16)
+    assert ca.Catalog(tmp_path / "catalog")._backbone.output_shape == (None, 2 * 8 + 153)
     assert ca.predict(tmp_path / "served", examples.files[-1])[0]["labels"][0] == "k2"
+
+
+def test_the_colour_histogram_follows_hue_and_not_exposure():
+    pixels = keras.Input((56, 56, 3))
+    photos = np.array([[0.9, 0.3, 0.2], [0.6, 0.2, 0.13], [0.3, 0.9, 0.2]])[:, None, None]
+    red, darker, green = keras.Model(pixels, colours.histogram(pixels))(
+        np.tile(photos, (56, 56, 1))
+    ).numpy()
+    assert red @ red == pytest.approx(1)
+    assert red @ darker > 0.95 > 0.05 > red @ green
 
 
 def test_a_missing_extra_or_model_comes_with_its_remedy(monkeypatch, tmp_path):
