@@ -18,6 +18,7 @@ PEERS = ("higher", "func loop", "func vmap")
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("rows", [str(n + 1) for n in range(len(ROWS))], "Which rows to run.")
+flags.DEFINE_list("parts", ["check", "time"], "Compares gradients in float64, and times.")
 flags.DEFINE_integer("rounds", 3, "Turns for each form.")
 flags.DEFINE_float("seconds", 1.5, "The least length of a turn.")
 
@@ -78,6 +79,33 @@ def our_contender(form: str, row: Row, job: dict[str, Any]) -> tuple[Callable, C
     return gradient, step
 
 
+def exact_gaps(row: Row) -> dict[str, float]:
+    """How far each peer's meta-gradient is from ours in float64, as a share of its length.
+
+    In float32 rounding flips a few ReLUs and maxima, and five steps blow that up to a few per cent.
+    """
+    import keras
+
+    from benchmarks.torch_peers import contender
+
+    keras.config.set_floatx("float64")
+    keras.config.set_dtype_policy("float64")
+    job = new_job(row)
+    job["batch"] = {key: value[:2] for key, value in job["batch"].items()}
+    job["batch"] |= {
+        key: job["batch"][key].astype(float) for key in ("support_inputs", "query_inputs")
+    }
+    job["mini_batches"] = job["mini_batches"][:2]
+    ours = our_contender(PLAIN, row, job)[0]()
+    return {form: gap(contender(form, row, job)[0](), ours) for form in PEERS}
+
+
+def gap(first: list[np.ndarray], second: list[np.ndarray]) -> float:
+    """The distance between two gradients, as a share of the second's length."""
+    a, b = (np.concatenate([part.ravel() for part in parts]) for parts in (first, second))
+    return float(f"{np.linalg.norm(a - b) / np.linalg.norm(b):.1g}")
+
+
 def contend(form: str, row: Row, job: dict[str, Any], pipe: Connection) -> None:
     """Sends the meta-gradient and the time to it, then a rate for each turn, then peak memory."""
     if form in PEERS:
@@ -90,7 +118,7 @@ def contend(form: str, row: Row, job: dict[str, Any], pipe: Connection) -> None:
         contender = our_contender
     started = time.perf_counter()
     gradient, step = contender(form, row, job)
-    pipe.send((np.concatenate([g.ravel() for g in gradient()]), time.perf_counter() - started))
+    pipe.send((gradient(), time.perf_counter() - started))
     while turn := pipe.recv():
         if form in PEERS:
             torch.set_num_threads(turn[0])
@@ -116,9 +144,11 @@ def measure(row: Row) -> dict[str, Any]:
         spawn.Process(target=contend, args=(form, row, job, theirs), daemon=True).start()
         theirs.close()
         gradients[form], first = pipes[form].recv()
-        gap = np.linalg.norm(gradients[form] - gradients[OURS]) / np.linalg.norm(gradients[OURS])
-        assert gap < 0.05, f"{form} computes another gradient: they differ by {gap:.1%}."
-        found[form] = {"first_step_s": round(first, 1), "gradient_gap": float(f"{gap:.1g}")}
+        found[form] = {
+            "first_step_s": round(first, 1),
+            "gap": gap(gradients[form], gradients[OURS]),
+        }
+        assert found[form]["gap"] <= 0.1, f"{form} computes another gradient."
     threads = range(1, multiprocessing.cpu_count() + 1)
     turns: dict[Any, list[float]] = {
         (form, count): [] for form in pipes for count in (threads if form in PEERS else [0])
@@ -144,8 +174,14 @@ def measure(row: Row) -> dict[str, Any]:
 
 
 def main(_: list[str]) -> None:
-    for number in FLAGS.rows:
-        recording.record("speed", ROWS[int(number) - 1].title, measure(ROWS[int(number) - 1]))
+    chosen = [ROWS[int(number) - 1] for number in FLAGS.rows]
+    if "check" in FLAGS.parts:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            for row, gaps in zip(chosen, pool.imap(exact_gaps, chosen), strict=True):
+                recording.record("gradients", row.title, gaps)
+                assert max(gaps.values()) < 1e-5, "The forms compute different gradients."
+    for row in chosen if "time" in FLAGS.parts else ():
+        recording.record("speed", row.title, measure(row))
 
 
 if __name__ == "__main__":

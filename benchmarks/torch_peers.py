@@ -116,13 +116,19 @@ def _maml_func(net: Conv4, *task: torch.Tensor) -> Tensors:
     return torch.func.grad(query_loss)({n: p.detach() for n, p in net.named_parameters()})
 
 
+def _balanced(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy in which each class of a mini-batch counts the same."""
+    shares = 1 / (labels[:, None] == labels).sum(1).to(logits.dtype)
+    return functional.cross_entropy(logits, labels, reduction="none") @ shares / shares.sum()
+
+
 def _reptile_plain(net: Conv4, inputs: torch.Tensor, labels: torch.Tensor) -> Tensors:
     """Reptile needs no derivative through its steps, so `higher`'s place goes to plain PyTorch."""
     start = {name: value.detach().clone() for name, value in net.named_parameters()}
     optimiser = torch.optim.Adam(net.parameters(), REPTILE_RATE, (0.0, 0.999), fused=True)
     for x, y in zip(inputs, labels, strict=True):
         optimiser.zero_grad()
-        functional.cross_entropy(net(x), y).backward()
+        _balanced(net(x), y).backward()
         optimiser.step()
     difference = {name: start[name] - value.detach() for name, value in net.named_parameters()}
     net.load_state_dict(start)
@@ -133,8 +139,12 @@ def _reptile_func(net: Conv4, inputs: torch.Tensor, labels: torch.Tensor) -> Ten
     assert inputs.shape[1] == REPTILE_BATCH
     start = {name: value.detach() for name, value in net.named_parameters()}
     weights, second = dict(start), dict.fromkeys(start, 0.0)
+
+    def loss(weights: Tensors, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return _balanced(torch.func.functional_call(net, weights, (x,)), y)
+
     for step in range(INNER_STEPS):
-        slopes = torch.func.grad(_loss, argnums=1)(net, weights, labels[step], inputs[step])
+        slopes = torch.func.grad(loss)(weights, inputs[step], labels[step])
         for name, slope in slopes.items():
             second[name] = 0.999 * second[name] + 0.001 * slope * slope
             size = (second[name] / (1 - 0.999 ** (step + 1))).sqrt() + 1e-8

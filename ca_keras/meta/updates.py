@@ -46,8 +46,9 @@ def adam(
 ) -> tuple[Weights, AdamState]:
     """One Adam step on the weights that have slopes."""
     count = state.count + 1
-    rate *= tf.sqrt(1 - _BETA_2**count) / (1 - beta_1**count)
+    warmed = tf.sqrt(1 - _BETA_2**count)
+    rate, epsilon = rate * warmed / (1 - beta_1**count), _EPSILON * warmed
     first = {n: beta_1 * state.first[n] + (1 - beta_1) * g for n, g in slopes.items()}
     second = {n: _BETA_2 * state.second[n] + (1 - _BETA_2) * g * g for n, g in slopes.items()}
-    moved = {n: weights[n] - rate * first[n] / (tf.sqrt(second[n]) + _EPSILON) for n in slopes}
+    moved = {n: weights[n] - rate * first[n] / (tf.sqrt(second[n]) + epsilon) for n in slopes}
     return {**weights, **moved}, AdamState(first, second, count)

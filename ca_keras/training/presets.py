@@ -26,6 +26,7 @@ _LEARNERS: dict[str, Values] = {
 }
 _HANDWRITING: Values = {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
 _PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift")}
+_PHOTOS["validate_every"] = 500
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
 _SOURCES: dict[str, Values] = {
     "glyphs": {**_HANDWRITING, "augment": (), "filters": 32, "iterations": 600},
@@ -71,6 +72,8 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         rank = len(examples.input_shape)
         values["network"] = {3: "conv4", 4: "resnet18_tcn"}.get(rank, "mlp")
     values |= _SOURCES.get(examples.source, {})
+    if examples.source == "omniglot" and asked.learner == "reptile":
+        values["iterations"] = 4000
     if values.get("network") == "resnet18_tcn":
         values |= {"execution": "graph", "augment": ("shift", "tilt"), "validation_episodes": 20}
     if asked.backbone:

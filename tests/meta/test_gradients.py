@@ -96,7 +96,7 @@ def test_reptile_moves_to_where_training_on_the_task_ends():
         for key, slope in tape.gradient(loss, copies).items():
             seconds[key] = 0.999 * seconds[key] + 0.001 * slope**2
             copies[key].assign_sub(
-                1e-3 * slope * np.sqrt(1 - 0.999**step) / (seconds[key] ** 0.5 + 1e-8)
+                1e-3 * slope / ((seconds[key] / (1 - 0.999**step)) ** 0.5 + 1e-8)
             )
     learner.train_step(batch)
     found = helpers.weights_of(learner)
