@@ -12,7 +12,7 @@ import numpy as np
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import context_data, recording
+from benchmarks import context_data, context_leads, recording
 from ca_keras.meta.scoring import interval, spell
 
 # What a user with this little handwriting would train. Every variant gets the same.
@@ -25,6 +25,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "within_half": {"within_context": 0.5},
     "adversary": {"within_context": 0.0, "context_weight": 0.1},
     "default_and_adversary": {"context_weight": 0.1},
+    **{lead: {"context_weight": weight} for lead, weight in context_leads.WEIGHTS.items()},
     "paper_baseline": {"preset": "paper", "nocontext": True},
     **{f"paper_{w}": {"preset": "paper", "context_weight": w} for w in (0.1, 0.5, 1, 2, 10)},
 }
@@ -49,7 +50,8 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
         settings |= {"network": "conv4", "filters": 32, "meta_batch": 2, "validation_episodes": 100}
     else:
         settings |= SHARED
-    run = ca.train(data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
+    with context_leads.trying(variant, FLAGS.iterations):
+        run = ca.train(data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
     found = {"accuracy": ca.evaluate(run).mean, "seconds": round(run.summary()["seconds"], 1)}
     if variant.startswith("paper"):
         found["last"] = ca.evaluate(ca.Run(run.path, "last")).mean
