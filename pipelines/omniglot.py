@@ -62,8 +62,8 @@ def main(_: list[str]) -> None:
             for seed in range(FLAGS.splits):
                 split = omniglot.with_parts(alphabets.parts(omniglot, count - 1, 1, seed, ways))
                 out = Path(FLAGS.out, f"{name}-{count}alphabets-weight{weight}", str(seed))
-                own = settings | {"seed": seed, "context_weight": float(weight) if weight else None}
-                found += ca.compare(split, out, seeds=1, **own)["splits"]
+                settings |= {"seed": seed, "context_weight": float(weight) if weight else None}
+                found += ca.compare(split, out, seeds=1, **settings)["splits"]
             plain, aware = ([pair[arm]["score"] for pair in found] for arm in studies.ARMS)
             listed = PAPER.get((learner, ways, shots), "").split()
             paper = dict(zip(PAPER_ALPHABETS, listed, strict=False)).get(count)

@@ -136,7 +136,8 @@ class _StandIn(keras.Layer):
         self.compute_output_shape = stock.compute_output_shape
         self._run = lambda x: function(stock, x, _PASS.get())
 
-    def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    def call(self, x: tf.Tensor, training: bool | None = None, mask: None = None) -> tf.Tensor:
+        # A Functional model repeats the keywords with which the stock layer was called.
         return self._run(x)
 
 
@@ -147,7 +148,8 @@ def _stand_in_for(layer: keras.Layer) -> Callable[..., tf.Tensor] | None:
     if kind is layers.Dense and not layer.lora_enabled:
         return _dense
     if kind is layers.BatchNormalization and _is_live_norm(layer):
-        return _batch_norm if layer.axis in (-1, layer.input_spec.ndim - 1) else None
+        masked = any(n.arguments.kwargs.get("mask") is not None for n in layer._inbound_nodes)
+        return _batch_norm if layer.axis in (-1, layer.input_spec.ndim - 1) and not masked else None
     if getattr(layer, "data_format", None) != "channels_last":
         return None
     if kind is layers.Conv2D and (layer.groups, layer.dilation_rate) == (1, (1, 1)):
