@@ -89,7 +89,7 @@ def read_sheet(path: Path, required: Iterable[str]) -> Sheet:
         raise InputError(f"{path} is not a regular table: {str(error).strip()}.") from error
     if len(cells) > MAX_ROWS + 1:
         raise InputError(f"{path} exceeds the limit of {MAX_ROWS:,} rows. Split it.")
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells = cells.fillna("").apply(lambda column: column.str.replace("\xa0", " ").str.strip())
     cells.index += skipped + 1
     names = [key(name) for name in cells.iloc[0]]
     if twice := sorted({name for name in names if name and names.count(name) > 1}):

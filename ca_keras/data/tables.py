@@ -64,10 +64,15 @@ def read_table(
         if unused := [name for name in others if name not in columns]:
             log.info("Not using these columns of text as inputs: %s.", some(unused))
     tasks = _names(sheet, contexts[0]) if contexts else None
+    inputs, targets = sheet.numbers(columns), sheet.numbers(target)
+    if _ends_in_sums(targets).all() and _ends_in_sums(inputs).any():
+        raise InputError(
+            f"{path}, line {sheet.cells.index[-1]} holds the totals of the rows above. Delete it."
+        )
     examples = Examples.from_arrays(
-        sheet.numbers(columns),
+        inputs,
         tasks,
-        targets=sheet.numbers(target),
+        targets=targets,
         contexts={
             name: tasks if tasks and name == contexts[0] else _context(sheet, name)
             for name in contexts
@@ -76,6 +81,12 @@ def read_table(
         conditions=_names(sheet, condition) if condition else None,
     )
     return dataclasses.replace(examples, columns=tuple(columns), target_names=tuple(target))
+
+
+def _ends_in_sums(values: np.ndarray) -> np.ndarray:
+    """For each column, whether the last value is the sum of at least three above it."""
+    sums = values[:-1].sum(axis=0, dtype=float)
+    return np.isclose(values[-1], sums, 1e-4) & (np.count_nonzero(values[:-1], axis=0) >= 3)
 
 
 def _is_numeric(sheet: Sheet, column: str) -> bool:

@@ -26,7 +26,7 @@ _LEARNERS: dict[str, Values] = {
 }
 _HANDWRITING: Values = {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
 _PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift")}
-_PHOTOS["validate_every"] = 500
+_PHOTOS |= {"first_order": True, "iterations": 5000, "validate_every": 1000}
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
 _SOURCES: dict[str, Values] = {
     "glyphs": {**_HANDWRITING, "augment": (), "filters": 32, "iterations": 600},
@@ -79,6 +79,7 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
     if asked.backbone:
         values |= {"network": "linear", "augment": (), "image_size": 224, "channels": 3}
         values |= {"iterations": 500, "validate_every": 50, "validation_episodes": 400}
+        values["first_order"] = False
         values["inner_rate" if asked.learner == "reptile" else "outer_rate"] = 1e-4
     return values
 
@@ -86,7 +87,7 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
 def _paper(examples: Examples, asked: Settings) -> Values:
     """The reference settings of each learner, and the literal adversary of Perrett et al."""
     values: Values = {"head": "fixed", "within_context": 0.0, "context_weight": 1.0}
-    values |= {"validate_every": 500, "augment": (), "inner_steps": 5}
+    values |= {"validate_every": 500, "augment": (), "inner_steps": 5, "first_order": False}
     if asked.learner != "reptile":
         values |= {
             "outer_rate": 1e-3,

@@ -121,6 +121,17 @@ def test_a_cell_that_is_no_number_is_named(tmp_path):
         ca.read_examples(tmp_path / "t.csv", target="y", context="who")
 
 
+def test_a_row_of_totals_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,2\n2,3.5\n4,1\n7,6.5\n")
+    with pytest.raises(ca.InputError, match="line 5 holds the totals"):
+        ca.read_examples(tmp_path / "t.csv", target="y")
+
+
+def test_a_no_break_space_makes_no_new_class(tmp_path):
+    (tmp_path / "list.csv").write_text("path,label\na.png,green tea\nb.png,green\xa0tea\n")
+    assert named(ca.read_examples(tmp_path / "list.csv")) == ["green tea"] * 2
+
+
 def test_unreadable_images_are_named_or_skipped(photos, tmp_path, caplog):
     folder = shutil.copytree(photos / "c0", tmp_path / "data")
     (folder / "k1" / "broken.jpg").write_bytes(b"")
