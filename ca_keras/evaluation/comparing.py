@@ -33,7 +33,8 @@ def compare(
 ) -> dict[str, Any]:
     """Trains pairs of runs that share their split, initial weights and test episodes.
 
-    The same call again resumes, and more `seeds` add to what is there.
+    The run with context labels draws its episodes within contexts, unless the settings say
+    otherwise. The same call again resumes, and more `seeds` add to what is there.
 
     Args:
         examples: What to learn from. They need contexts.
@@ -62,14 +63,18 @@ def compare(
         raise InputError(f"{folder} holds a single run. Choose a new folder for --run.")
     if not chosen.backbone:  # Once for all runs. A backbone's features have their own cache.
         examples = preparing.prepare(examples, chosen, body, None, skip_unreadable)
-    changes = {"context_agnostic": {}, "baseline": {"nocontext": True, "context_weight": None}}
+    changes: dict[str, dict[str, Any]] = {
+        # Left to choose, `train` might ignore the contexts, and the pair would be one run twice.
+        "context_agnostic": {"within_context": 1.0} if chosen.within_context is None else {},
+        "baseline": {"nocontext": True, "context_weight": None},
+    }
     with files.claimed(folder, wait=False, writes=_is_chief()):
         splits: list[dict[str, Any]] = []
         for seed in range(chosen.seed, chosen.seed + seeds):
             splits.append({"seed": seed})
             for arm, words in ARMS.items():
                 log.info("Pair %d of %d, %s.", len(splits), seeds, words)
-                own = {**settings, **changes[arm], "seed": seed}  # type: ignore[dict-item]
+                own = {**settings, **changes[arm], "seed": seed}
                 place = folder / f"seed-{seed}" / arm
                 run = train(examples, place, body=body, skip_unreadable=skip_unreadable, **own)
                 score = evaluate(run, episodes=episodes)

@@ -8,17 +8,22 @@ from typing import Any
 import keras
 import numpy as np
 
+from ca_keras.data import probing
 from ca_keras.data.episodes import Episodes
 from ca_keras.data.examples import Examples
+from ca_keras.errors import log
 from ca_keras.meta.adversary import ContextAdversary
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.maml import MAML, MAMLPlusPlus
 from ca_keras.meta.reptile import Reptile
 from ca_keras.networks import bodies, video
+from ca_keras.training import preparing
 from ca_keras.training.settings import Settings
 
 # Queries per class in validation and test episodes, whatever training uses.
 MOST_SCORED_QUERIES = 5
+# The share of the way from chance to certainty at which a context counts as readable.
+_LEAST_READABLE = 0.1
 
 
 def new_learner(settings: Settings, train: Examples, body: keras.Model | None) -> Learner:
@@ -68,7 +73,7 @@ def training_episodes(settings: Settings, train: Examples) -> Episodes:
         queries=s.queries,
         meta_batch=s.meta_batch,
         seed=s.seed,
-        within_context=s.within_context,
+        within_context=_shows_context(train) if s.within_context is None else s.within_context,
         augment=s.augment,
         context_examples=s.context_steps * s.context_batch if s.context_weight else 0,
     )
@@ -81,6 +86,24 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
     most = MOST_SCORED_QUERIES if examples.targets is None else settings.queries
     spare = int(np.bincount(examples.labels).min()) - values["shots"]
     return Episodes(examples, **{"queries": max(min(most, spare), 1), **values})
+
+
+def _shows_context(train: Examples) -> bool:
+    """Whether the context is a shortcut. If not, episodes within it only have less variety."""
+    if train.targets is not None or train.main_context is None:
+        return False
+    sample = preparing.sample_of(train, 1000)
+    if sample.main_context is None or not probing.can_read(sample.main_context):
+        return False
+    inputs = sample.inputs().reshape(len(sample), -1)
+    found = probing.read_context(inputs, sample.main_context, sample.labels)
+    shows = found["score"] - found["chance"] > _LEAST_READABLE * (1 - found["chance"])
+    log.info(
+        "A linear model reads the context from %.0f%% of the inputs, where chance is %.0f%%, so "
+        "episodes are drawn %s contexts. --within_context overrides that.",
+        *(100 * found["score"], 100 * found["chance"], "within" if shows else "across"),
+    )
+    return shows
 
 
 def _new_body(s: Settings, train: Examples) -> keras.Model:

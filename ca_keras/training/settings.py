@@ -67,8 +67,11 @@ class Settings:
     channels: int = _setting(3, "1 for grey, or 3 for colour.", among=(1, 3))
 
     nocontext: bool = _setting(False, "Trains without context labels. They still guide the split.")
-    within_context: float = _setting(
-        1.0, "The share of training episodes that are drawn within one context.", least=0
+    within_context: float | None = _setting(
+        None,
+        "The share of training episodes that are drawn within one context. By default 1 if the "
+        "inputs give the context away, and otherwise 0.",
+        least=0,
     )
     context_weight: float = _setting(0.0, "The adversary's weight, λ. 0 turns it off.", least=0)
     context_steps: int = _setting(3, "The adversary's steps in each iteration.", least=1)
@@ -89,5 +92,5 @@ class Settings:
             if rules["among"] is not None:
                 for choice in value if isinstance(value, tuple) else [value]:
                     require_choice(field.name, choice, rules["among"])
-        if self.within_context > 1:
+        if (self.within_context or 0) > 1:
             raise InputError(f"within_context is a share from 0 to 1, not {self.within_context}.")

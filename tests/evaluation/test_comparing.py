@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
+from ca_keras.data import probing
 from ca_keras.data.contexts import Context
-from ca_keras.evaluation import comparing, probe
-from ca_keras.training import checkpoints
+from ca_keras.evaluation import comparing
+from ca_keras.training import building, checkpoints
 from ca_keras.training.loop import Loop
 from tests import helpers
 
@@ -48,7 +49,20 @@ def test_the_probe_reads_a_context_but_not_through_the_class():
     context = Context.of("camera", labels % 3)
     of_class = rng.normal(size=(60, 80))[labels]
     of_camera = np.eye(3)[labels % 3] + rng.normal(0, 0.1, (480, 3))
-    assert probe.read_context(of_camera, context, labels)["score"] > 0.95
-    found = probe.read_context(of_class, context, labels)
+    assert probing.read_context(of_camera, context, labels)["score"] > 0.95
+    found = probing.read_context(of_class, context, labels)
     assert found["score"] < found["chance"] + 0.15
-    assert probe.read_context(of_camera, Context.of("age", of_camera[:, 0]), labels)["score"] > 0.9
+    assert (
+        probing.read_context(of_camera, Context.of("age", of_camera[:, 0]), labels)["score"] > 0.9
+    )
+
+
+@pytest.mark.parametrize(
+    ("tint", "given", "share"), [(1, None, 1), (0, None, 0), (1, 0.0, 0), (0, 0.5, 0.5)]
+)
+def test_episodes_stay_within_contexts_that_the_inputs_give_away(tint, given, share):
+    rng, labels = np.random.default_rng(0), np.repeat(range(120), 5)
+    inputs = rng.normal(size=(120, 8))[labels] + tint * 3 * np.eye(8)[labels % 4]
+    examples = ca.Examples.from_arrays(inputs, labels, contexts=labels % 4)
+    episodes = building.training_episodes(ca.Settings(within_context=given), examples)
+    assert episodes.within_context == share

@@ -1,0 +1,49 @@
+"""How well a freshly fitted linear model reads a context from inputs or features."""
+
+from typing import Any
+
+import numpy as np
+
+from ca_keras.data.contexts import Context
+
+_FOLDS = 4
+_PENALTY = 0.1
+
+
+def can_read(context: Context) -> bool:
+    """Whether enough examples have this context to cross-validate."""
+    return np.isfinite(context.values).sum() >= 2 * _FOLDS
+
+
+def read_context(features: np.ndarray, context: Context, labels: np.ndarray) -> dict[str, Any]:
+    """Cross-validates ridge regression from features to the context.
+
+    Where contexts hold several classes, whole classes are held out. Otherwise a probe could name
+    the context by knowing the class, which no learner can be asked to forget.
+    """
+    known = np.isfinite(context.values)
+    x, labels = features[known].astype(float), labels[known]
+    x = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-6)
+    values = context.standardised()[known]
+    y = np.eye(len(context.levels))[values.astype(int)] if context.levels else values[:, None]
+    by_class = len(set(labels)) >= max(2 * len(context.levels), _FOLDS)
+    units = np.unique(labels, return_inverse=True)[1] if by_class else np.arange(len(x))
+    folds = np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+    read = np.zeros(y.shape)
+    for fold in range(_FOLDS):
+        seen = folds != fold
+        centred, mean = x - x[seen].mean(axis=0), y[seen].mean(axis=0)
+        gram = centred @ centred[seen].T
+        ridge = gram[seen] + _PENALTY * seen.sum() * np.eye(seen.sum())
+        read[~seen] = gram[~seen] @ np.linalg.solve(ridge, y[seen] - mean) + mean
+    if context.levels:
+        found = "accuracy", np.mean(read.argmax(axis=1) == values), y.mean(axis=0).max()
+    else:
+        found = "R²", 1 - np.mean((read - y) ** 2), 0.0
+    metric, score, chance = found
+    return {
+        "context": context.name,
+        "metric": metric,
+        "score": float(score),
+        "chance": float(chance),
+    }
