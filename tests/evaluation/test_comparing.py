@@ -61,8 +61,8 @@ def test_the_probe_reads_a_context_but_not_through_the_class():
     ("tint", "given", "share"), [(1, None, 1), (0, None, 0), (1, 0.0, 0), (0, 0.5, 0.5)]
 )
 def test_episodes_stay_within_contexts_that_the_inputs_give_away(tint, given, share):
-    rng, labels = np.random.default_rng(0), np.repeat(range(120), 5)
-    inputs = rng.normal(size=(120, 8))[labels] + tint * 3 * np.eye(8)[labels % 4]
+    rng, labels = np.random.default_rng(0), np.repeat(range(500), 2)
+    inputs = rng.normal(size=(500, 8))[labels] + tint * 3 * np.eye(8)[labels % 4]
     examples = ca.Examples.from_arrays(inputs, labels, contexts=labels % 4)
     episodes = building.training_episodes(ca.Settings(within_context=given), examples)
     assert episodes.within_context == share
