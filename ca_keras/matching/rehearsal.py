@@ -1,5 +1,6 @@
 """Shortlists for photos that stage one did not fit: what stage two and `known` learn from."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ STRANGER = -1
 _ROUNDS = 6
 _MOST_QUERIES, _MOST_FITTED, _BATCH = 800, 30_000, 64
 _SHARE_OF_STRANGERS, _SHARE_THINNED = 0.1, 0.4
+_LEAST_SKILL = 0.25
 
 
 class Rehearsal(NamedTuple):
@@ -34,16 +36,32 @@ class Rehearsal(NamedTuple):
 def rehearse(gallery: Gallery, head: str, length: int, seed: int) -> Rehearsal | None:
     """Fits stage one several times to part of the gallery. None if no photo can be spared.
 
-    Each time some products are left out, and some are cut to a few photos as new ones are.
+    It is asked about photos that look unlike those it saw. If it is then hardly better than
+    chance, as where products have unrelated sides, random photos are held out instead.
     """
-    rng = np.random.default_rng(seed)
+    rng, chance = np.random.default_rng(seed), 1 / len(gallery.counts)
+    found = _rounds(gallery, gallery.one_side, head, length, rng)
+    places = np.zeros(0) if found is None else found.places[found.places != STRANGER]
+    if np.sum(places == 0) < len(places) * (chance + _LEAST_SKILL * (1 - chance)):
+        return _rounds(gallery, gallery.one_half, head, length, rng)
+    return found
+
+
+def _rounds(
+    gallery: Gallery,
+    hold_out: Callable[[np.random.Generator], np.ndarray],
+    head: str,
+    length: int,
+    rng: np.random.Generator,
+) -> Rehearsal | None:
+    """Each time some products are left out, and some are cut to a few photos as new ones are."""
     products = len(gallery.counts)
     strangers = max(round(_SHARE_OF_STRANGERS * products), 1) if products > 2 else 0
     length = min(length, products - strangers)
     found = []
     for _ in range(_ROUNDS):
         absent = np.isin(gallery.labels, rng.choice(products, strangers, replace=False))
-        held_out = gallery.one_side(rng)
+        held_out = hold_out(rng)
         kept = _thinned(gallery, ~absent & ~held_out, rng)
         queries = rng.permutation(np.flatnonzero(held_out | absent))[:_MOST_QUERIES]
         if len(queries):

@@ -54,7 +54,9 @@ def train(network: MatchingNetwork, rehearsal: Rehearsal, rng: np.random.Generat
             for _ in range(_STEPS_IN_A_ROUND):
                 step(*batch(rng.choice(taught, _BATCH), hidden))
             gains = before - loss_by_product()
-            if (gain := gains.mean() - margin * gains.std() / np.sqrt(len(gains))) > best:
+            gain = gains.mean() - margin * gains.std() / np.sqrt(len(gains))
+            # A negative weight has learned only that a missed product was put in last.
+            if gain > best and network.attention[0] >= 0:
                 best, best_round, kept = gain, index, [variable.numpy() for variable in variables]
             elif index - best_round > _PATIENCE:
                 break
