@@ -16,10 +16,11 @@ from PIL import Image
 import ca_keras as ca
 from benchmarks import recording
 from ca_keras.training import building, checkpoints, presets
+from pipelines import silhouettes
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder, for `overhead`.")
-flags.DEFINE_list("parts", ["overhead", "scale", "memory", "kills", "many"], "What to measure.")
+flags.DEFINE_list("parts", "overhead,scale,memory,kills,many,video", "What to measure.")
 COMMAND = [sys.executable, "-m", "ca_keras"]
 
 
@@ -154,8 +155,20 @@ def many(scratch: Path) -> dict[str, Any]:
     return found
 
 
+def video(scratch: Path) -> dict[str, Any]:
+    """One CA-Reptile step of the paper's calorie preset, on synthetic clips of full size."""
+    silhouettes.write(scratch, people=2, frames=35, side=224)
+    clips = ca.load_dataset("calories", scratch, frame_size=224)
+    settings = presets.resolve(clips, {"preset": "paper", "learner": "reptile"})
+    learner = building.new_learner(settings, clips, None)
+    started = time.perf_counter()
+    loss = learner.train_step(building.training_episodes(settings, clips).batch(0))["loss"]
+    assert np.isfinite(loss)
+    return {"step_s": round(time.perf_counter() - started), "peak_mb": recording.megabytes("VmHWM")}
+
+
 def main(_: list[str]) -> None:
-    for part in (overhead, scale, memory, kills, many):
+    for part in (overhead, scale, memory, kills, many, video):
         if part.__name__ in FLAGS.parts:
             with tempfile.TemporaryDirectory() as scratch:
                 recording.record("robustness", part.__name__, part(Path(scratch)))

@@ -72,8 +72,8 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         rank = len(examples.input_shape)
         values["network"] = {3: "conv4", 4: "resnet18_tcn"}.get(rank, "mlp")
     values |= _SOURCES.get(examples.source, {})
-    if examples.source == "omniglot" and asked.learner == "reptile":
-        values["iterations"] = 4000
+    if examples.source == "omniglot" and asked.learner != "maml":
+        values["iterations"] = 4000  # Their steps cost more.
     if values.get("network") == "resnet18_tcn":
         values |= {"execution": "graph", "augment": ("shift", "tilt"), "validation_episodes": 20}
     if asked.backbone:
