@@ -20,6 +20,12 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def mirrored():
+    """One for all tests: two strategies in a process would reuse each other's collective keys."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """Unpacks one of the archives in the folder that CA_KERAS_DATA names."""
 

@@ -28,6 +28,8 @@ QUICK = {
     "meta_batch": 2,
     "execution": "graph",
 }
+# Tracing is most of a test's time, and a dense network has far fewer ops to trace.
+QUICKER = {**QUICK, "network": "mlp"}
 
 
 def patterns(classes=18, each=6, seed=0, noise=12, side=SIDE):
@@ -94,6 +96,12 @@ def body(dtype="float32", seed=0):
             layers.Dense(6, dtype=dtype),
         ]
     )
+
+
+def dense_body(dtype="float32"):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers.Flatten(dtype=dtype), keras.layers.Dense(6, "tanh", dtype=dtype)
+    return keras.Sequential([keras.Input((8, 8, 3), dtype=dtype), *layers])
 
 
 def episodes(**changes):

@@ -34,7 +34,7 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
     shutil.copy("few/k0/0.png", "photo.jpg")
     shutil.copy(table, "people.csv")
     predictor.save("model.keras")
-    resolve, small = presets.resolve, {**helpers.QUICK, "iterations": 2, "filters": 2}
+    resolve, small = presets.resolve, {**helpers.QUICKER, "iterations": 2, "filters": 2}
     monkeypatch.setattr(presets, "resolve", lambda data, given: resolve(data, {**given, **small}))
     for module in (backbones, trainer):
         monkeypatch.setattr(module, "load_backbone", lambda *_: helpers.backbone())

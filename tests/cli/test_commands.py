@@ -12,7 +12,7 @@ from tests.helpers import cli
 
 def test_the_main_job(photos, tmp_path):
     run, model, served = f"--run={tmp_path}/run", tmp_path / "model.keras", tmp_path / "served"
-    (tmp_path / "flags").write_text("\n".join(helpers.as_flags(helpers.QUICK)))
+    (tmp_path / "flags").write_text("\n".join(helpers.as_flags(helpers.QUICKER)))
     train = ["train", f"--data={photos}", run, f"--flagfile={tmp_path}/flags"]
     trained = cli(*train)
     assert trained["iterations"] == 12

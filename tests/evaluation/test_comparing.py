@@ -14,7 +14,7 @@ def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
     plain = helpers.patterns()
     contexts = [f"<script>$\\x{code}$" for code in plain.contexts[0].codes]
     examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
-    settings = {**helpers.QUICK, "network": "mlp", "context_weight": 0.1, "outer_rate": 0.0}
+    settings = {**helpers.QUICKER, "context_weight": 0.1, "context_steps": 1, "outer_rate": 0.0}
     found = ca.compare(examples, tmp_path, seeds=2, episodes=8, **settings)
     assert found["difference"] == pytest.approx(found["context_agnostic"] - found["baseline"])
     for pair in found["splits"]:
@@ -64,5 +64,5 @@ def test_episodes_stay_within_contexts_that_the_inputs_give_away(tint, given, sh
     rng, labels = np.random.default_rng(0), np.repeat(range(500), 2)
     inputs = rng.normal(size=(500, 8))[labels] + tint * 3 * np.eye(8)[labels % 4]
     examples = ca.Examples.from_arrays(inputs, labels, contexts=labels % 4)
-    episodes = building.training_episodes(ca.Settings(within_context=given), examples)
+    episodes = building.training_episodes(ca.Settings(queries=1, within_context=given), examples)
     assert episodes.within_context == share

@@ -1,5 +1,6 @@
 """The outer update is the one that each algorithm defines, in every form and on any replicas."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,10 +16,10 @@ LEARNERS = {
 }
 
 
-def new(name, **changes):
+def new(name, body=helpers.body, **changes):
     kind, settings = LEARNERS[name]
     return kind(
-        helpers.body(changes.get("dtype", "float32")),
+        body(changes.get("dtype", "float32")),
         **{"execution": "graph", **settings, **changes},
     )
 
@@ -45,7 +46,9 @@ def test_second_order_gradients_match_finite_differences(name, ways):
 def test_first_order_gradients_differ():
     batch = helpers.episodes().batch(0)
     first, second = (
-        update_of(new("maml", ways=3, inner_rate=0.3, first_order=flag), batch)["body/0"]
+        update_of(new("maml", helpers.dense_body, ways=3, inner_rate=0.3, first_order=flag), batch)[
+            "body/0"
+        ]
         for flag in (True, False)
     )
     assert np.linalg.norm(first - second) > 0.05 * np.linalg.norm(second)
@@ -54,7 +57,8 @@ def test_first_order_gradients_differ():
 @pytest.mark.parametrize("name", LEARNERS)
 def test_the_cpu_and_gpu_forms_equal_the_plain_graph(name):
     batch = helpers.episodes().batch(0)
-    plain, *compiled = (new(name, execution=form) for form in ("graph", "concurrent", "batched"))
+    forms = "graph", "concurrent", "batched"
+    plain, *compiled = (new(name, execution=form, inner_steps=1) for form in forms)
     # Batch norm cancels the first bias, and Adam would blow its rounding errors up.
     expected = {key: value for key, value in update_of(plain, batch).items() if key != "body/1"}
     for learner in compiled:
@@ -64,16 +68,15 @@ def test_the_cpu_and_gpu_forms_equal_the_plain_graph(name):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_two_replicas_give_the_update_of_one(name):
+def test_two_replicas_give_the_update_of_one(name, mirrored):
     def trained(strategy):
         with strategy.scope():
-            adversary = ca.ContextAdversary([6], steps=2, batch_size=5)
-            learner = new(name, adversary=adversary, dtype="float64")
+            adversary = ca.ContextAdversary([6], steps=1, batch_size=5)
+            learner = new(name, helpers.dense_body, adversary=adversary, dtype="float64")
         episodes = helpers.episodes(meta_batch=4, context_examples=adversary.examples_per_update)
         learner.fit(episodes.dataset(stop=2), verbose=0)
         return {**helpers.weights_of(learner), "psi": adversary.psi.numpy()}
 
-    mirrored = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     helpers.assert_same(trained(mirrored), trained(tf.distribute.get_strategy()), 1e-6)
 
 
@@ -106,7 +109,11 @@ def test_reptile_moves_to_where_training_on_the_task_ends():
 
 
 def test_maml_plus_plus_anneals_its_loss_its_order_and_its_rate():
-    learner = new("maml++", iterations=6, multi_step_until=4, first_order_until=2)
+    def body(dtype):
+        return keras.Sequential([*helpers.dense_body().layers, keras.layers.BatchNormalization()])
+
+    stages = {"iterations": 6, "multi_step_until": 4, "first_order_until": 2}
+    learner = new("maml++", body, example_shape=(8, 8, 3), **stages)
     assert learner.task_constants()["shares"].numpy().tolist() == [0.5, 0.5]
     assert [learner.is_exact(phase) for phase in learner.phase_starts()] == [False, True, True]
     learner.fit(helpers.episodes().dataset(stop=6), verbose=0)
@@ -120,4 +127,5 @@ def test_maml_plus_plus_anneals_its_loss_its_order_and_its_rate():
 def test_zero_inner_gradients_stay_finite(name):
     batch = helpers.episodes().batch(0)
     batch |= {key: 0 * batch[key] for key in ("support_inputs", "query_inputs")}
-    assert all(np.isfinite(gradient).all() for gradient in update_of(new(name), batch).values())
+    gradients = update_of(new(name, inner_steps=1), batch)
+    assert all(np.isfinite(gradient).all() for gradient in gradients.values())

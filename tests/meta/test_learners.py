@@ -123,7 +123,7 @@ def test_what_xla_cannot_compile_runs_as_a_graph_with_one_notice(caplog):
 
 
 def test_steps_and_adaptations_trace_nothing_new():
-    learner, episodes = ca.MAML(helpers.body(), execution="graph"), helpers.episodes()
+    learner, episodes = ca.MAML(helpers.dense_body(), execution="graph"), helpers.episodes()
     for step in range(12):
         learner.train_step(episodes.batch(step))
         learner.adapt(helpers.patterns(2 + step, 1, side=8))

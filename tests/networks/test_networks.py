@@ -15,6 +15,17 @@ def test_the_video_network_has_the_papers_size():
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == 11_204_816
 
 
+def test_a_step_on_clips_reaches_the_first_layer():
+    clips = np.random.default_rng(0).integers(256, size=(8, 30, 32, 32, 1), dtype=np.uint8)
+    examples = ca.Examples.from_arrays(clips, np.arange(8) // 4, targets=np.arange(8.0))
+    keras.utils.set_random_seed(0)
+    body = video.resnet18_tcn(examples.input_shape, 2)
+    before = body.get_weights()[0]
+    learner = ca.Reptile(body, outputs=1, inner_steps=1, inner_batch=2, execution="graph")
+    learner.train_step(ca.Episodes(examples, shots=2, queries=2, meta_batch=1).batch(0))
+    assert np.abs(body.get_weights()[0] - before).max() > 1e-4
+
+
 def test_inception_v3():
     assert backbones.inception_v3(75, weights=None)(np.zeros((1, 75, 75, 3))).shape == (1, 2048)
 

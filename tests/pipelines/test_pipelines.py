@@ -17,7 +17,7 @@ def test_the_tfx_trainer(method, photos, tmp_path):
     train = tmp_path / "Split-train" / "data_tfrecord-00000-of-00001.gz"
     helpers.write_records(ca.read_examples(photos), train, **keys)
     helpers.backbone().save(tmp_path / "own.keras")
-    settings = {"backbone": str(tmp_path / "own.keras")} if method == "catalog" else helpers.QUICK
+    settings = {"backbone": str(tmp_path / "own.keras")} if method == "catalog" else helpers.QUICKER
     new = helpers.write_folder(helpers.patterns(3, seed=4), tmp_path / "new") / "c0"
     config = {"image_key": "photo", "label_key": "sku", "support": str(new), "settings": settings}
     served = tmp_path / "model" / "Format-Serving"
@@ -59,7 +59,14 @@ def test_calories_from_synthetic_video(tmp_path):
         "--context=bmi",
     ]
     flags += ["--learners=reptile", "--folds=0", "--only_folds=1", "--iterations=1"]
-    output = helpers.finish(helpers.python(SCRIPTS / "calories.py", *flags))
+    code = """if True:
+        from ca_keras.training import presets
+        presets._SOURCES["calories"] |= dict(network="mlp", inner_steps=1, context_steps=1)
+        presets._SOURCES["calories"] |= dict(execution="graph", validation_episodes=2)
+        import calories
+        calories.app.run(calories.main)
+    """
+    output = helpers.finish(helpers.python("-c", code, *flags, cwd=SCRIPTS))
     names = [line.split(":")[0] for line in output.splitlines()]
     assert names == [
         "SYNTHETIC silhouettes",

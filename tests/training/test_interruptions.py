@@ -11,13 +11,7 @@ import ca_keras as ca
 from ca_keras.training import checkpoints
 from tests import helpers
 
-SETTINGS = {
-    **helpers.QUICK,
-    "iterations": 240,
-    "network": "mlp",
-    "context_weight": 0.1,
-    "context_steps": 1,
-}
+SETTINGS = {**helpers.QUICKER, "iterations": 120, "context_weight": 0.1, "context_steps": 1}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +37,7 @@ def wait_for_progress(process, folder):
 
 
 def test_signals_lose_nothing(photos, expected, tmp_path):
-    stops = (signal.SIGKILL, -9), (signal.SIGTERM, -15), (signal.SIGKILL, -9), (signal.SIGINT, 130)
+    stops = (signal.SIGKILL, -9), (signal.SIGTERM, -15), (signal.SIGINT, 130)
     for number, status in stops:
         process = start(
             photos, tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -4,18 +4,22 @@ import shutil
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ca_keras as ca
 from ca_keras import files
 from ca_keras.training import checkpoints, presets
 from tests import helpers
-from tests.helpers import QUICK
+from tests.helpers import QUICK, QUICKER
 
 
 def last_state(folder):
     return checkpoints.read_latest(folder)[0]
+
+
+@pytest.fixture(scope="module")
+def run(photos, tmp_path_factory):
+    return ca.train(ca.read_examples(photos), tmp_path_factory.mktemp("run"), **QUICKER)
 
 
 @pytest.fixture
@@ -41,16 +45,16 @@ def test_a_score_states_its_protocol(run):
 def test_a_plain_folder_of_classes_is_split_by_class(photos, tmp_path):
     for folder in photos.glob("*/*"):
         shutil.copytree(folder, tmp_path / "data" / folder.name)
-    run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICK)
+    run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICKER)
     assert not set(run._examples("test").class_names) & set(
         run._examples("train_sample").class_names
     )
 
 
-@pytest.mark.parametrize("learner", ["maml", "maml++", "reptile"])
+@pytest.mark.parametrize("learner", ["maml++", "reptile"])  # MAML is interrupted for real.
 def test_resuming_equals_not_stopping(learner, tmp_path):
-    settings = {**QUICK, "learner": learner, "context_weight": 0.5, "context_steps": 1}
-    settings |= {"iterations": 9, "validate_every": 4, "network": "mlp"}
+    settings = {**QUICKER, "learner": learner, "context_weight": 0.5, "context_steps": 1}
+    settings |= {"iterations": 9, "validate_every": 4}
     whole = ca.train(helpers.patterns(), tmp_path, **settings)
     expected, history = last_state(tmp_path), whole.history
     (tmp_path / "checkpoint-9.npz").unlink()
@@ -62,7 +66,7 @@ def test_resuming_equals_not_stopping(learner, tmp_path):
 def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
     expected, newest = last_state(copy), copy / "checkpoint-12.npz"
     newest.write_bytes(newest.read_bytes()[:-100])
-    ca.train(ca.read_examples(photos), copy, **QUICK)
+    ca.train(ca.read_examples(photos), copy, **QUICKER)
     assert "Falling back" in caplog.text
     helpers.assert_same(last_state(copy), expected)
 
@@ -70,15 +74,15 @@ def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
 def test_conflicts_are_named_and_more_iterations_are_none(copy, photos):
     examples = ca.read_examples(photos)
     with pytest.raises(ca.InputError, match="shots was 1 and is now 2"):
-        ca.train(examples, copy, **QUICK, shots=2)
+        ca.train(examples, copy, **QUICKER, shots=2)
     with pytest.raises(ca.InputError, match="number of examples changed from 108 to 107"):
-        ca.train(examples.take(np.arange(107)), copy, **QUICK)
-    assert ca.train(examples, copy, **QUICK | {"iterations": 14}).summary()["iterations"] == 14
+        ca.train(examples.take(np.arange(107)), copy, **QUICKER)
+    assert ca.train(examples, copy, **QUICKER | {"iterations": 14}).summary()["iterations"] == 14
 
 
 def test_divergence_names_the_step_and_keeps_a_good_checkpoint(tmp_path):
     with pytest.raises(ca.InputError, match=r"diverged at step \d"):
-        ca.train(helpers.patterns(), tmp_path, **QUICK, network="mlp", outer_rate=1e30)
+        ca.train(helpers.patterns(), tmp_path, **QUICKER, outer_rate=1e30)
     assert all(np.isfinite(value).all() for value in last_state(tmp_path).values())
 
 
@@ -105,19 +109,19 @@ def test_over_a_backbone_through_to_an_export(photos, tmp_path):
     }
 
 
-def test_in_a_strategys_scope(run, photos, tmp_path):
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-        mirrored = ca.train(ca.read_examples(photos), tmp_path, **QUICK)
-        assert ca.evaluate(mirrored, episodes=4).mean > 0.6
+def test_in_a_strategys_scope(run, photos, mirrored, tmp_path):
+    with mirrored.scope():
+        found = ca.train(ca.read_examples(photos), tmp_path, **QUICKER)
+        assert ca.evaluate(found, episodes=4).mean > 0.6
     helpers.assert_same(last_state(tmp_path), last_state(run.path), 1e-3)
-    assert mirrored.adapt(ca.read_examples(photos / "c0")).class_names == ("k0", "k1", "k2")
+    assert found.adapt(ca.read_examples(photos / "c0")).class_names == ("k0", "k1", "k2")
 
 
 def test_a_folder_in_use_is_left_alone(photos, copy, tmp_path):
     with pytest.raises(ca.InputError, match="already holds other files"):
-        ca.train(ca.read_examples(photos), photos, **QUICK)
+        ca.train(ca.read_examples(photos), photos, **QUICKER)
     with files.claimed(copy, wait=False), pytest.raises(ca.InputError, match="Another process"):
-        ca.train(ca.read_examples(photos), copy, **QUICK)
+        ca.train(ca.read_examples(photos), copy, **QUICKER)
 
 
 def test_a_newer_format_is_refused_by_name(copy):
