@@ -1,6 +1,7 @@
 """Do context labels pay? Trains variants on shared splits, and prints the paired differences.
 
-Every combination of the lists in the flags is run, except those that are recorded already.
+Every combination of the lists in the flags is run, except those that are recorded already. The
+default only chooses between two other variants, so it is recorded as the one that it chose.
 """
 
 import collections
@@ -14,6 +15,7 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import context_data, context_leads, recording
 from ca_keras.meta.scoring import interval, spell
+from ca_keras.training import building
 
 # What a user with this little handwriting would train. Every variant gets the same.
 SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
@@ -24,8 +26,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "within_all": {"within_context": 1.0},
     "within_half": {"within_context": 0.5},
     "adversary": {"within_context": 0.0, "context_weight": 0.1},
-    "default_and_adversary": {"context_weight": 0.1},
-    **{lead: {"context_weight": weight} for lead, weight in context_leads.WEIGHTS.items()},
+    "within_and_adversary": {"within_context": 1.0, "context_weight": 0.1},
+    **{
+        lead: {"within_context": 1.0, "context_weight": weight}
+        for lead, weight in context_leads.WEIGHTS.items()
+    },
     "paper_baseline": {"preset": "paper", "nocontext": True},
     **{f"paper_{w}": {"preset": "paper", "context_weight": w} for w in (0.1, 0.5, 1, 2, 10)},
 }
@@ -35,7 +40,7 @@ flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the tab
 flags.DEFINE_string("out", "runs/context", "The folder for the runs.")
 flags.DEFINE_list("settings", ["5"], "Numbers of alphabets, or: tint, texture, stroke.")
 flags.DEFINE_list("learners", ["maml", "maml++", "reptile"], "The learners.")
-flags.DEFINE_list("variants", ["baseline", "default"], f"Of: {', '.join(VARIANTS)}.")
+flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.join(VARIANTS)}.")
 flags.DEFINE_list("seeds", ["0"], "The splits.")
 flags.DEFINE_integer("iterations", 1000, "For each run.")
 flags.DEFINE_bool("tuning", False, "Uses the reserved alphabets.")
@@ -45,6 +50,11 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     """Trains and scores one run."""
     _, setting, learner, _, variant, seed = key.split("/")
     data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
+    if variant in ("default", "shuffled"):
+        if not building.training_episodes(ca.Settings(), ca.split(data).train).within_context:
+            return {"same_as": "baseline"}
+        if variant == "default":
+            return {"same_as": "within_all"}
     settings = {"learner": learner, "iterations": FLAGS.iterations, "seed": int(seed)}
     if variant.startswith("paper"):  # Narrower than the paper's, and fewer tasks at a time.
         settings |= {"network": "conv4", "filters": 32, "meta_batch": 2, "validation_episodes": 100}
@@ -71,34 +81,46 @@ def share_compiled_tasks() -> None:
     ca.Learner._trace = shared
 
 
+def pair_of(key: str, entry: dict[str, Any]) -> list[str]:
+    """The keys of the two runs whose difference is an entry's gain. None, if they are one run."""
+    *group, variant, seed = key.split("/")
+    own = entry.get("same_as", variant)
+    baseline = "paper_baseline" if variant.startswith("paper") else "baseline"
+    return [] if own == baseline else ["/".join([*group, name, seed]) for name in (own, baseline)]
+
+
 def print_table() -> None:
-    """Each variant against its baseline, over the splits that both have."""
+    """Each variant against its baseline. "Differ" counts the splits where it is another run."""
     results, groups = recording.read("context"), collections.defaultdict(list)
     for key, entry in sorted(results.items()):
-        *group, variant, seed = key.split("/")
-        baseline = "paper_baseline" if variant.startswith("paper") else "baseline"
-        if variant != baseline and (other := results.get("/".join([*group, baseline, seed]))):
-            groups[*group, variant].append((entry, other))
-    print(
-        "| Alphabets | Setting | Learner | Iterations | Variant | Splits | Baseline | Gain | Time |"
-    )
+        if "baseline" not in key and results.keys() >= set(pair := pair_of(key, entry)):
+            groups[key.rpartition("/")[0]].append([results[name] for name in pair])
+    print("| Variant | Splits | Differ | Their baseline | Gain | Time |")
     for group, pairs in groups.items():
-        own, plain = np.array([[entry["accuracy"] for entry in pair] for pair in pairs]).T
-        gain = spell("accuracy", (own - plain).mean(), interval(own - plain))
-        cost = np.median([entry["seconds"] / other["seconds"] for entry, other in pairs])
-        print("", *group, len(pairs), f"{plain.mean():.1%}", gain, f"{cost:.2f}×", "", sep=" | ")
+        gains = [pair[0]["accuracy"] - pair[1]["accuracy"] if pair else 0 for pair in pairs]
+        gain, level, cost = spell("accuracy", float(np.mean(gains)), interval(gains)), "", ""
+        if differ := list(filter(None, pairs)):
+            level = f"{np.mean([plain['accuracy'] for _, plain in differ]):.1%}"
+            cost = f"{np.median([own['seconds'] / plain['seconds'] for own, plain in differ]):.2f}×"
+        print("", group, len(pairs), len(differ), level, gain, cost, "", sep=" | ")
 
 
 def main(_: list[str]) -> None:
     if FLAGS.data:
         share_compiled_tasks()
         omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
+
+        def recorded(key: str) -> dict[str, Any]:
+            if key not in recording.read("context"):
+                recording.record("context", key, measure(omniglot, key))
+            return recording.read("context")[key]
+
         lists = FLAGS.seeds, FLAGS.settings, FLAGS.learners, FLAGS.variants
         for seed, setting, learner, variant in itertools.product(*lists):
             part = "reserved" if FLAGS.tuning else "final"
             key = f"{part}/{setting}/{learner}/{FLAGS.iterations}/{variant}/{seed}"
-            if key not in recording.read("context"):
-                recording.record("context", key, measure(omniglot, key))
+            for other in pair_of(key, recorded(key)):
+                recorded(other)
     print_table()
 
 

@@ -16,7 +16,37 @@ def can_read(context: Context) -> bool:
 
 
 def read_context(features: np.ndarray, context: Context, labels: np.ndarray) -> dict[str, Any]:
-    """Cross-validates ridge regression from features to the context.
+    """The score of a ridge regression from features to the context, beside chance."""
+    truth, read = _cross_validated(features, context, labels)
+    if context.levels:
+        right = read.argmax(axis=1) == truth.argmax(axis=1)
+        found = "accuracy", np.mean(right), truth.mean(axis=0).max()
+    else:
+        found = "R²", 1 - np.mean((read - truth) ** 2), 0.0
+    metric, score, chance = found
+    return {
+        "context": context.name,
+        "metric": metric,
+        "score": float(score),
+        "chance": float(chance),
+    }
+
+
+def clearest_contrast(features: np.ndarray, context: Context, labels: np.ndarray) -> float:
+    """The R² of the most readable way to give each level of a discrete context a number.
+
+    Unlike accuracy, it is high where ten levels differ along one scale, such as brightness.
+    """
+    truth, read = _cross_validated(features, context, labels)
+    errors = (truth - read) / np.sqrt(truth.sum(axis=0))
+    # The least error is always that of giving every level the same number.
+    return 1 - float(min(np.linalg.eigvalsh(errors.T @ errors)[1:], default=1))
+
+
+def _cross_validated(
+    features: np.ndarray, context: Context, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The known contexts, one-hot if discrete, and each one's reading while it was held out.
 
     Where contexts hold several classes, whole classes are held out. Otherwise a probe could name
     the context by knowing the class, which no learner can be asked to forget.
@@ -36,14 +66,4 @@ def read_context(features: np.ndarray, context: Context, labels: np.ndarray) -> 
         gram = centred @ centred[seen].T
         ridge = gram[seen] + _PENALTY * seen.sum() * np.eye(seen.sum())
         read[~seen] = gram[~seen] @ np.linalg.solve(ridge, y[seen] - mean) + mean
-    if context.levels:
-        found = "accuracy", np.mean(read.argmax(axis=1) == values), y.mean(axis=0).max()
-    else:
-        found = "R²", 1 - np.mean((read - y) ** 2), 0.0
-    metric, score, chance = found
-    return {
-        "context": context.name,
-        "metric": metric,
-        "score": float(score),
-        "chance": float(chance),
-    }
+    return y, read

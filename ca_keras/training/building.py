@@ -22,8 +22,9 @@ from ca_keras.training.settings import Settings
 
 # Queries per class in validation and test episodes, whatever training uses.
 MOST_SCORED_QUERIES = 5
-# The share of the way from chance to certainty at which a context counts as readable.
-_LEAST_READABLE = 0.1
+# The R² from which a context counts as a shortcut. Planted ones score 0.6 to 1, and most sets of
+# Omniglot's alphabets, which differ only in style, 0.1 to 0.5.
+_LEAST_READABLE = 0.5
 
 
 def new_learner(settings: Settings, train: Examples, body: keras.Model | None) -> Learner:
@@ -96,12 +97,12 @@ def _shows_context(train: Examples) -> bool:
     if sample.main_context is None or not probing.can_read(sample.main_context):
         return False
     inputs = sample.inputs().reshape(len(sample), -1)
-    found = probing.read_context(inputs, sample.main_context, sample.labels)
-    shows = found["score"] - found["chance"] > _LEAST_READABLE * (1 - found["chance"])
+    readable = probing.clearest_contrast(inputs, sample.main_context, sample.labels)
+    shows = readable > _LEAST_READABLE
     log.info(
-        "A linear model reads the context from %.0f%% of the inputs, where chance is %.0f%%, so "
-        "episodes are drawn %s contexts. --within_context overrides that.",
-        *(100 * found["score"], 100 * found["chance"], "within" if shows else "across"),
+        "A linear model reads the context from the inputs with an R² of %.2f, so episodes are "
+        "drawn %s contexts. --within_context overrides that.",
+        *(readable, "within" if shows else "across"),
     )
     return shows
 

@@ -58,7 +58,7 @@ def test_the_probe_reads_a_context_but_not_through_the_class():
 
 
 @pytest.mark.parametrize(
-    ("tint", "given", "share"), [(1, None, 1), (0, None, 0), (1, 0.0, 0), (0, 0.5, 0.5)]
+    ("tint", "given", "share"), [(1, None, 1), (0.4, None, 0), (1, 0.0, 0), (0, 0.5, 0.5)]
 )
 def test_episodes_stay_within_contexts_that_the_inputs_give_away(tint, given, share):
     rng, labels = np.random.default_rng(0), np.repeat(range(500), 2)
@@ -66,3 +66,23 @@ def test_episodes_stay_within_contexts_that_the_inputs_give_away(tint, given, sh
     examples = ca.Examples.from_arrays(inputs, labels, contexts=labels % 4)
     episodes = building.training_episodes(ca.Settings(queries=1, within_context=given), examples)
     assert episodes.within_context == share
+
+
+def test_contexts_that_differ_along_one_scale_are_readable():
+    rng, labels = np.random.default_rng(0), np.repeat(range(500), 2)
+    inputs = rng.normal(size=(1000, 8)) + np.outer(labels % 10, np.eye(8)[0])
+    levels, one = Context.of("lamp", labels % 10), Context.of("lamp", 0 * labels)
+    assert probing.read_context(inputs, levels, labels)["score"] < 0.3
+    assert probing.clearest_contrast(inputs, levels, labels) == pytest.approx(8.25 / 9.25, abs=0.03)
+    assert probing.clearest_contrast(inputs, one, labels) == 0
+
+
+def test_useless_labels_leave_a_run_as_it_is_without_them(tmp_path):
+    plain = helpers.patterns(side=8)
+    contexts = np.random.default_rng(0).integers(3, size=len(plain))
+    examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
+    for name in ("with", "without"):
+        ca.train(
+            examples, tmp_path / name, **helpers.QUICKER, split="class", nocontext=name != "with"
+        )
+    helpers.assert_same(*(checkpoints.read_latest(tmp_path / n)[0] for n in ("with", "without")))
