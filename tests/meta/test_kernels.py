@@ -18,9 +18,12 @@ def derivatives(function, x):
     return value, slope, outer.gradient(length, x)
 
 
-def assert_equivalent(ours, stock, shape):
+def assert_equivalent(ours, stock, shape, compiled=False):
     x = tf.constant(np.random.default_rng(0).normal(size=shape), tf.float32)
-    for found, expected in zip(derivatives(ours, x), derivatives(stock, x), strict=True):
+    derive = (
+        tf.function(derivatives, jit_compile=True, autograph=False) if compiled else derivatives
+    )
+    for found, expected in zip(derive(ours, x), derivatives(stock, x), strict=True):
         np.testing.assert_allclose(found, expected, 1e-3, 1e-3)
 
 
@@ -36,7 +39,9 @@ def test_convolutions_equal_tensorflows(convolve, same, window, strides):
         pairs = zip(tf.split(x, 2), kernel, strict=True)
         return tf.concat([tf.nn.conv2d(*p, strides, "SAME" if same else "VALID") for p in pairs], 0)
 
-    assert_equivalent(lambda x: convolve(x, kernel, strides, same), stock, (4, 7, 8, 3))
+    # Without oneDNN, only XLA has a grouped convolution's gradient on a CPU.
+    compiled = convolve is kernels.grouped_conv
+    assert_equivalent(lambda x: convolve(x, kernel, strides, same), stock, (4, 7, 8, 3), compiled)
 
 
 @pytest.mark.parametrize("same", [True, False])
