@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 import ca_keras as ca
@@ -50,7 +51,10 @@ def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]
         if flags.backbone:
             untrained = {"iterations": 1, "outer_rate": 0.0, "inner_rate": 0.0, "learner": "maml"}
             own = {**settings, **untrained, "split": split, "backbone": flags.backbone}
-            run = ca.train(examples, f"{out}-means", **own)
+            (width,) = run.learner.example_shape
+            identity = keras.layers.Dense(width, kernel_initializer="identity")
+            body = keras.Sequential([keras.Input((width,)), identity])
+            run = ca.train(examples, f"{out}-means", body=body, **own)
             print("  nearest class mean of the same features")
             for shots in sorted({flags.shots, 5}):
                 print(f"    {ca.evaluate(run, shots=shots)}")

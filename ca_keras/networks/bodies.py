@@ -8,6 +8,9 @@ from keras import layers
 
 from ca_keras.errors import InputError
 
+# A direction with this many times the mean within-class variance loses half its variance.
+_SHRINKAGE = 10
+
 
 def conv4(
     input_shape: Sequence[int], filters: int = 64, *, pool: bool = True, leaky: bool = False
@@ -57,19 +60,24 @@ def mlp(sample: np.ndarray, width: int = 64) -> keras.Model:
     )
 
 
-def linear(sample: np.ndarray) -> keras.Model:
-    """A linear map that starts as the identity, over features centred like the sample.
+def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
+    """A linear map of features that are centred like the sample.
 
-    Under a prototype head it starts as the nearest class mean by cosine.
+    It starts as the identity or, given the sample's classes, by damping the directions in which
+    one class varies most. That carries over to unseen classes better than gradient steps do.
     """
     rows = sample.reshape(len(sample), -1)
     variance = [float(rows.var(axis=0).mean()) or 1.0] * rows.shape[1]
-    return keras.Sequential(
-        [
-            keras.Input(sample.shape[1:]),
-            layers.Flatten(),
-            layers.Normalization(mean=rows.mean(axis=0).tolist(), variance=variance),
-            layers.Dense(rows.shape[1], kernel_initializer="identity"),
-        ],
-        name="linear",
+    dense = layers.Dense(rows.shape[1], kernel_initializer="identity")
+    centring = layers.Normalization(mean=rows.mean(axis=0).tolist(), variance=variance)
+    body = keras.Sequential(
+        [keras.Input(sample.shape[1:]), layers.Flatten(), centring, dense], name="linear"
     )
+    if labels is not None:
+        spread = rows.astype(np.float64)
+        for label in np.unique(labels):
+            spread[labels == label] -= spread[labels == label].mean(axis=0)
+        values, axes = np.linalg.eigh(spread.T @ spread)
+        gains = (1 + values.clip(0) / (_SHRINKAGE * values.mean() or 1)) ** -0.5
+        dense.kernel.assign(axes * gains @ axes.T)
+    return body

@@ -109,8 +109,11 @@ def _shows_context(train: Examples) -> bool:
 
 def _new_body(s: Settings, train: Examples) -> keras.Model:
     if s.network in ("mlp", "linear"):
-        sample = train.inputs(slice(None, None, 1 + len(train) // 20_000))
-        return bodies.mlp(sample, s.filters) if s.network == "mlp" else bodies.linear(sample)
+        rows = slice(None, None, 1 + len(train) // 20_000)
+        if s.network == "mlp":
+            return bodies.mlp(train.inputs(rows), s.filters)
+        classes = train.labels[rows] if train.targets is None else None
+        return bodies.linear(train.inputs(rows), classes)
     if s.network == "resnet18_tcn":
         return video.resnet18_tcn(train.input_shape, s.filters)
     leaky = s.preset == "paper" and s.learner == "maml++"

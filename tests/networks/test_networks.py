@@ -6,7 +6,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.data import images
-from ca_keras.networks import backbones, colours, embedding, loading, video
+from ca_keras.networks import backbones, bodies, colours, embedding, loading, video
 from tests import helpers
 
 
@@ -24,6 +24,15 @@ def test_a_step_on_clips_reaches_the_first_layer():
     learner = ca.Reptile(body, outputs=1, inner_steps=1, inner_batch=2, execution="graph")
     learner.train_step(ca.Episodes(examples, shots=2, queries=2, meta_batch=1).batch(0))
     assert np.abs(body.get_weights()[0] - before).max() > 1e-4
+
+
+def test_the_linear_body_starts_by_damping_what_varies_within_classes():
+    rng, labels = np.random.default_rng(0), np.repeat(range(20), 10)
+    features = np.float32(10 * rng.normal(size=(20, 40))[labels])
+    np.testing.assert_allclose(bodies.linear(features, labels).get_weights()[-2], np.eye(40))
+    features[:, 0] += rng.normal(size=200)
+    kernel = bodies.linear(features, labels).get_weights()[-2]
+    np.testing.assert_allclose(kernel, np.diag([5**-0.5, *[1] * 39]), atol=1e-4)
 
 
 def test_inception_v3():
