@@ -1,5 +1,6 @@
 """Whole commands: their overhead, their memory, how they scale, and being killed."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pipelines import silhouettes
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder, for `overhead`.")
-flags.DEFINE_list("parts", "overhead,scale,memory,kills,many,video", "What to measure.")
+flags.DEFINE_list("parts", "overhead,scale,memory,adaptations,kills,many,video", "What to measure.")
 COMMAND = [sys.executable, "-m", "ca_keras"]
 
 
@@ -98,17 +99,25 @@ def scale(scratch: Path) -> dict[str, Any]:
 
 
 def memory(_: Path) -> dict[str, Any]:
-    """Resident megabytes along 5,000 steps and then along 500 adaptations."""
-    glyphs = ca.load_dataset("glyphs")
+    """Resident megabytes along 5,000 steps."""
+    glyphs, found = ca.load_dataset("glyphs"), []
     learner = ca.MAML(ca.conv4((28, 28, 1), 16, pool=False))
-    found: dict[str, Any] = {"steps_mb": [], "adaptations_mb": []}
     for step, batch in enumerate(ca.Episodes(glyphs, meta_batch=2).dataset(stop=5000), 1):
         learner.train_step(batch)
-        found["steps_mb"] += [recording.megabytes()] * (step % 1000 == 0)
+        found += [recording.megabytes()] * (step % 1000 == 0)
+    return {"steps_mb": found, "traces": learner._traced.cache_info().misses}
+
+
+def adaptations(_: Path) -> dict[str, Any]:
+    """Resident megabytes along 500 adaptations, to 2 to 10 classes."""
+    glyphs, found = ca.load_dataset("glyphs"), []
+    learner = ca.MAML(ca.conv4((28, 28, 1), 16, pool=False))
     for count in range(1, 501):
         learner.adapt(glyphs.take((glyphs.labels < 2 + count % 9) & (glyphs.rows % 16 < 3)))
-        found["adaptations_mb"] += [recording.megabytes()] * (count % 100 == 0)
-    return {**found, "traces": learner._traced.cache_info().misses}
+        if count % 100 == 0:
+            gc.collect()  # Keras models are cycles, which Python frees only now and then.
+            found.append(recording.megabytes())
+    return {"adaptations_mb": found, "traces": learner._traced.cache_info().misses}
 
 
 def kills(scratch: Path) -> dict[str, Any]:
@@ -127,7 +136,8 @@ def kills(scratch: Path) -> dict[str, Any]:
             subprocess.Popen([*train, f"--run={folder}"], stderr=subprocess.DEVNULL),
             step(),
         )
-        while kill % 4 and step() == before and process.poll() is None:  # The rest die starting.
+        # A quarter die while starting. The rest first get past compiling and one validation.
+        while kill % 4 and step() < before + 12 and process.poll() is None:
             time.sleep(0.01)
         time.sleep(rng.uniform(0, 1 if kill % 4 else 8))
         process.kill()
@@ -168,7 +178,7 @@ def video(scratch: Path) -> dict[str, Any]:
 
 
 def main(_: list[str]) -> None:
-    for part in (overhead, scale, memory, kills, many, video):
+    for part in (overhead, scale, memory, adaptations, kills, many, video):
         if part.__name__ in FLAGS.parts:
             with tempfile.TemporaryDirectory() as scratch:
                 recording.record("robustness", part.__name__, part(Path(scratch)))
