@@ -55,7 +55,8 @@ class Head(keras.Layer):
         kernel, bias = weights[KERNEL][0].numpy(), weights[BIAS][0, 0].numpy()
         if self.units is None:
             kernel = kernel * np.exp(weights[SCALE][0].numpy())
-        dense = keras.layers.Dense(len(bias))
+        # TensorFlow keeps some 35 KB for ever for each new variable name, such as "dense_7/bias".
+        dense = keras.layers.Dense(len(bias), name="adapted_head")
         dense.build((None, len(kernel)))
         dense.set_weights([kernel * deviation, bias * deviation + mean])
         return [dense] if self.units else [keras.layers.UnitNormalization(), dense]

@@ -122,11 +122,13 @@ def test_what_xla_cannot_compile_runs_as_a_graph_with_one_notice(caplog):
     assert "odd" in notice
 
 
-def test_steps_and_adaptations_trace_nothing_new():
+def test_steps_and_adaptations_trace_and_name_nothing_new():
     learner, episodes = ca.MAML(helpers.dense_body(), execution="graph"), helpers.episodes()
+    names = set()
     for step in range(12):
         learner.train_step(episodes.batch(step))
-        learner.adapt(helpers.patterns(2 + step, 1, side=8))
+        names |= {v.path for v in learner.adapt(helpers.patterns(2 + step, 1, side=8)).weights}
+    assert len(names) == 4
     assert learner._traced.cache_info().misses == 1
     assert learner._in_graph("train_step").experimental_get_tracing_count() == 1
 
