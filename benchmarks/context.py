@@ -82,7 +82,7 @@ def share_compiled_tasks() -> None:
 
 
 def pair_of(key: str, entry: dict[str, Any]) -> list[str]:
-    """The keys of the two runs whose difference is an entry's gain. None, if they are one run."""
+    """The keys of the two runs whose difference is an entry's gain. Empty if they are one run."""
     *group, variant, seed = key.split("/")
     own = entry.get("same_as", variant)
     baseline = "paper_baseline" if variant.startswith("paper") else "baseline"

@@ -63,12 +63,15 @@ class Gallery:
             result[start : start + _CHUNK] = function(self.vectors[rows[start : start + _CHUNK]])
         return Gallery(result, np.unique(self.labels[rows], return_inverse=True)[1])
 
+    def shuffled_ranks(self, rng: np.random.Generator, *last: np.ndarray) -> np.ndarray:
+        """`ranks` in a random order. Photos in a mask `last` follow their product's others."""
+        ranks = np.empty_like(self.ranks)
+        ranks[np.lexsort((rng.random(len(ranks)), *last, self.labels))] = self.ranks
+        return ranks
+
     def one_half(self, rng: np.random.Generator) -> np.ndarray:
         """A mask of a random half of each product's photos."""
-        mask = np.empty(len(self.labels), bool)
-        shuffled = np.lexsort((rng.random(len(mask)), self.labels))
-        mask[shuffled] = self.ranks < self.counts[self.labels] // 2
-        return mask
+        return self.shuffled_ranks(rng) < self.counts[self.labels] // 2
 
     def one_side(self, rng: np.random.Generator) -> np.ndarray:
         """A mask of half of each product's photos: those at one end of a main way they vary in.

@@ -75,10 +75,7 @@ def _thinned(gallery: Gallery, kept: np.ndarray, rng: np.random.Generator) -> np
     products = len(gallery.counts)
     few = np.minimum(rng.integers(1, 2 * SUPPORT, products), SUPPORT)
     limits = np.where(rng.random(products) < _SHARE_THINNED, few, gallery.counts)
-    shuffled = np.lexsort((rng.random(len(kept)), ~kept, gallery.labels))
-    ranks = np.empty_like(gallery.ranks)
-    ranks[shuffled] = gallery.ranks
-    return kept & (ranks < limits[gallery.labels])
+    return kept & (gallery.shuffled_ranks(rng, ~kept) < limits[gallery.labels])
 
 
 def _round(
