@@ -19,18 +19,21 @@ from ca_keras.training import building
 
 # What a user with this little handwriting would train. Every variant gets the same.
 SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
+_WITHIN = {"within_context": 1.0, "swap_context": 0.0}
+_SWAP = {"within_context": 0.0, "swap_context": 1.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "default": {},
     "shuffled": {},
-    "within_all": {"within_context": 1.0},
-    "within_half": {"within_context": 0.5},
+    "within_all": _WITHIN,
+    "within_half": {**_WITHIN, "within_context": 0.5},
+    "swap": _SWAP,
+    "unlabelled_swap": _SWAP,
+    "within_and_swap": {"within_context": 1.0, "swap_context": 1.0},
+    "shuffled_forced": {"within_context": 1.0, "swap_context": 1.0},
     "adversary": {"within_context": 0.0, "context_weight": 0.1},
-    "within_and_adversary": {"within_context": 1.0, "context_weight": 0.1},
-    **{
-        lead: {"within_context": 1.0, "context_weight": weight}
-        for lead, weight in context_leads.WEIGHTS.items()
-    },
+    "within_and_adversary": {**_WITHIN, "context_weight": 0.1},
+    **{lead: {**_WITHIN, "context_weight": w} for lead, w in context_leads.WEIGHTS.items()},
     "paper_baseline": {"preset": "paper", "nocontext": True},
     **{f"paper_{w}": {"preset": "paper", "context_weight": w} for w in (0.1, 0.5, 1, 2, 10)},
 }
@@ -49,12 +52,12 @@ flags.DEFINE_bool("tuning", False, "Uses the reserved alphabets.")
 def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     """Trains and scores one run."""
     _, setting, learner, _, variant, seed = key.split("/")
-    data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
+    data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, "shuffled" in variant)
     if variant in ("default", "shuffled"):
         if not building.training_episodes(ca.Settings(), ca.split(data).train).within_context:
             return {"same_as": "baseline"}
         if variant == "default":
-            return {"same_as": "within_all"}
+            return {"same_as": "within_and_swap"}
     settings = {"learner": learner, "iterations": FLAGS.iterations, "seed": int(seed)}
     if variant.startswith("paper"):  # Narrower than the paper's, and fewer tasks at a time.
         settings |= {"network": "conv4", "filters": 32, "meta_batch": 2, "validation_episodes": 100}

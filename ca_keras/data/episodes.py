@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import augmentation
+from ca_keras.data import augmentation, swapping
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, require_at_least, require_choice, some
 
 Batch = dict[str, Any]
 """Arrays or tensors whose first axis is the task. `Episodes.batch` lists the keys."""
 
-_TASKS, _CONTEXTS, _AUGMENTATION = range(3)
+_TASKS, _CONTEXTS, _AUGMENTATION, _SWAPS = range(4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,9 @@ class Episodes:
             "mirror" and "tilt".
         context_examples: How many examples of the whole set each batch carries for a
             `ContextAdversary`: its `examples_per_update`.
+        swap_context: The share of tasks, 0 to 1, in which each example gets the mean and spread
+            of a random context. Contexts with too few classes for a task take no part, since
+            their mean would show the class.
     """
 
     examples: Examples
@@ -50,11 +53,13 @@ class Episodes:
     within_context: float = 0.0
     augment: tuple[str, ...] = ()
     context_examples: int = 0
+    swap_context: float = 0.0
 
     def __post_init__(self) -> None:
         require_at_least(1, shots=self.shots, queries=self.queries, meta_batch=self.meta_batch)
         require_at_least(2 if self.examples.targets is None else 1, ways=self.ways)
         require_at_least(0, seed=self.seed, within_context=self.within_context)
+        require_at_least(0, swap_context=self.swap_context)
         if self.examples.is_encoded:
             raise InputError("Episodes need decoded examples: call examples.decoded(shape).")
         for name in self.augment:
@@ -106,7 +111,7 @@ class Episodes:
             rng = np.random.default_rng([self.seed, _CONTEXTS, step])
             per_task = math.ceil(self.context_examples / self.meta_batch)
             rows = rng.choice(self._rows_with_context, (self.meta_batch, per_task))
-            batch["context_inputs"] = self._inputs(rows, rng)
+            batch["context_inputs"] = self._augmented(self.examples.inputs(rows), rng)
             batch["context_targets"] = self._context_targets[rows]
         return batch
 
@@ -119,7 +124,8 @@ class Episodes:
             chosen = rng.choice(len(self._by_class), self._ways, replace=False)
             pools = [self._by_class[label] for label in chosen]
         rows = np.stack([self._draw(pool, rng) for pool in pools])
-        inputs = self._inputs(rows, np.random.default_rng([self.seed, _AUGMENTATION, number]))
+        inputs = self._swapped(rows, np.random.default_rng([self.seed, _SWAPS, number]))
+        inputs = self._augmented(inputs, np.random.default_rng([self.seed, _AUGMENTATION, number]))
         if self.examples.targets is None:
             targets = np.repeat(np.eye(self._ways, dtype=np.float32)[:, None], rows.shape[1], 1)
         else:
@@ -154,8 +160,14 @@ class Episodes:
                     return list(pools.values())
         return []
 
-    def _inputs(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return augmentation.apply(self.augment, self.examples.inputs(rows), rng)
+    def _swapped(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        inputs = self.examples.inputs(rows)
+        if rng.random() < self.swap_context and self._looks:
+            return self._looks.swap(inputs, rows, rng)
+        return inputs
+
+    def _augmented(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return augmentation.apply(self.augment, inputs, rng)
 
     @property
     def _ways(self) -> int:
@@ -177,6 +189,15 @@ class Episodes:
             if len(rows) >= self.shots + self.queries:
                 found.setdefault(codes[rows[0]], []).append((labels[rows[0]], rows))
         return list(found.values())
+
+    @functools.cached_property
+    def _looks(self) -> swapping.Looks | None:
+        context, labels = self.examples.main_context, self.examples.labels
+        if context is None:
+            return None
+        known = (rows for rows in group_rows(context.codes) if context.codes[rows[0]] >= 0)
+        varied = [rows for rows in known if len(set(labels[rows])) >= self.ways]
+        return swapping.Looks(self.examples, varied) if len(varied) > 1 else None
 
     @functools.cached_property
     def _context_targets(self) -> np.ndarray:

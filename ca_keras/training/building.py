@@ -67,6 +67,12 @@ def new_learner(settings: Settings, train: Examples, body: keras.Model | None) -
 def training_episodes(settings: Settings, train: Examples) -> Episodes:
     """The episodes to learn from."""
     s = settings
+    within, swapped = s.within_context, s.swap_context
+    # The mean of a context's features or table rows is mostly its content, not its look.
+    chooses_swap = swapped is None and within != 0 and len(train.input_shape) == 3
+    is_shortcut = (within is None or chooses_swap) and _shows_context(train)
+    within = float(is_shortcut) if within is None else within
+    swapped = within if chooses_swap and is_shortcut else swapped or 0.0
     return Episodes(
         train,
         ways=s.ways,
@@ -74,8 +80,9 @@ def training_episodes(settings: Settings, train: Examples) -> Episodes:
         queries=s.queries,
         meta_batch=s.meta_batch,
         seed=s.seed,
-        within_context=_shows_context(train) if s.within_context is None else s.within_context,
+        within_context=within,
         augment=s.augment,
+        swap_context=swapped,
         context_examples=s.context_steps * s.context_batch if s.context_weight else 0,
     )
 
@@ -100,9 +107,9 @@ def _shows_context(train: Examples) -> bool:
     readable = probing.clearest_contrast(inputs, sample.main_context, sample.labels)
     shows = readable > _LEAST_READABLE
     log.info(
-        "A linear model reads the context from the inputs with an R² of %.2f, so episodes are "
-        "drawn %s contexts. --within_context overrides that.",
-        *(readable, "within" if shows else "across"),
+        "A linear model reads the context from the inputs with an R² of %.2f, so it counts as %s "
+        "shortcut. --within_context and --swap_context override what follows from that.",
+        *(readable, "a" if shows else "no"),
     )
     return shows
 

@@ -56,6 +56,7 @@ def resolve(examples: Examples, given: Values) -> Settings:
         values["context_weight"] = 0.0
     if asked.nocontext:
         values["within_context"] = given["within_context"] = 0.0
+        given.pop("swap_context", None)
     settings = Settings(**values | given)
     if "queries" in given:
         return settings

@@ -73,6 +73,12 @@ class Settings:
         "inputs give the context away, and otherwise 0.",
         least=0,
     )
+    swap_context: float | None = _setting(
+        None,
+        "The share of training episodes whose examples each get the look of a random context. By "
+        "default that of within_context for images that give the context away, and otherwise 0.",
+        least=0,
+    )
     context_weight: float = _setting(0.0, "The adversary's weight, λ. 0 turns it off.", least=0)
     context_steps: int = _setting(3, "The adversary's steps in each iteration.", least=1)
     context_batch: int = _setting(32, "Examples in each of the adversary's steps.", least=1)
@@ -92,5 +98,6 @@ class Settings:
             if rules["among"] is not None:
                 for choice in value if isinstance(value, tuple) else [value]:
                     require_choice(field.name, choice, rules["among"])
-        if (self.within_context or 0) > 1:
-            raise InputError(f"within_context is a share from 0 to 1, not {self.within_context}.")
+        for name in ("within_context", "swap_context"):
+            if ((share := getattr(self, name)) or 0) > 1:
+                raise InputError(f"{name} is a share from 0 to 1, not {share}.")
