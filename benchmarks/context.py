@@ -28,7 +28,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "within_all": _WITHIN,
     "within_half": {**_WITHIN, "within_context": 0.5},
     "swap": _SWAP,
-    "unlabelled_swap": _SWAP,
+    "colour": {"nocontext": True, "augment": ("turns", "shift", "colour")},
     "within_and_swap": {"within_context": 1.0, "swap_context": 1.0},
     "shuffled_forced": {"within_context": 1.0, "swap_context": 1.0},
     "adversary": {"within_context": 0.0, "context_weight": 0.1},

@@ -1,14 +1,13 @@
-"""What the library does not ship: other forms of the adversary, and a swap without labels."""
+"""Other forms of the adversary, on MAML. None beat the default, so the library has none of them."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.data import swapping
 from ca_keras.meta.pure_body import Mode
 from ca_keras.meta.updates import gradients, values_of
 from ca_keras.training import building
@@ -79,26 +78,13 @@ class Mixing(ca.MAML):
         return {tracker.name: tracker(logs[tracker.name]) for tracker in self.trackers}
 
 
-class UnlabelledLooks:
-    """Gives each image the channel means and spreads of a random one, whatever their contexts."""
-
-    def __init__(self, examples: ca.Examples, _: Any) -> None:
-        self.examples = examples
-
-    def swap(self, inputs: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """As `Looks.swap`."""
-        others = self.examples.inputs(rng.integers(len(self.examples), size=rows.shape))
-        over: dict[str, Any] = {"axis": (-3, -2), "keepdims": True}
-        gain = others.std(**over) / (inputs.std(**over) + 1e-6)
-        return (inputs - inputs.mean(**over)) * gain + others.mean(**over)
-
-
-def trying(variant: str, iterations: int) -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def trying(variant: str, iterations: int) -> Iterator[None]:
     """Makes `train` use a lead, if the variant is one."""
-    if variant == "unlabelled_swap":
-        return mock.patch.object(swapping, "Looks", UnlabelledLooks)
     if variant not in WEIGHTS:
-        return contextlib.nullcontext()
+        yield
+        return
     Mixing.lead, Mixing.iterations = variant, iterations
     adversary = {"confusion": Confusing, "converged": Converged}.get(variant, ca.ContextAdversary)
-    return mock.patch.multiple(building, MAML=Mixing, ContextAdversary=adversary)
+    with mock.patch.multiple(building, MAML=Mixing, ContextAdversary=adversary):
+        yield

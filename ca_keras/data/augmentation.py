@@ -6,7 +6,7 @@ import numpy as np
 
 from ca_keras.errors import InputError
 
-NAMES = ("turns", "shift", "mirror", "tilt")
+NAMES = ("turns", "shift", "mirror", "tilt", "colour")
 _LARGEST_SHIFT = 0.08
 _LARGEST_TILT = np.radians(30)
 
@@ -18,11 +18,21 @@ def apply(names: Sequence[str], inputs: np.ndarray, rng: np.random.Generator) ->
             raise InputError("Quarter turns need square images. Drop 'turns' from --augment.")
         for group, turns in zip(inputs, rng.integers(4, size=len(inputs)), strict=True):
             group[:] = np.rot90(group, turns, axes=(-3, -2))
-    if set(names) - {"turns"}:
+    if "colour" in names:
+        _recolour(inputs, rng)
+    if set(names) - {"turns", "colour"}:
         for group in inputs:
             for example in group:
                 example[:] = _move(example, names, rng)
     return inputs
+
+
+def _recolour(inputs: np.ndarray, rng: np.random.Generator) -> None:
+    """Gives each example the channel means and spreads of a random one among them."""
+    places = tuple(range(2, inputs.ndim - 1))
+    mean, spread = inputs.mean(places, keepdims=True), inputs.std(places, keepdims=True)
+    donors = tuple(rng.integers(size, size=inputs.shape[:2]) for size in inputs.shape[:2])
+    inputs[:] = (inputs - mean) * (spread[donors] / (spread + 1e-3)) + mean[donors]
 
 
 def _move(image: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:

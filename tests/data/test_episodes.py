@@ -74,7 +74,7 @@ def test_a_small_context_is_filled_up_from_one_other():
 
 
 def test_episodes_depend_on_seed_and_step_alone():
-    episodes = helpers.episodes(augment=("turns", "shift", "mirror", "tilt"))
+    episodes = helpers.episodes(augment=("turns", "shift", "mirror", "tilt", "colour"))
     for step, batch in enumerate(episodes.dataset(5, 8), 5):
         helpers.assert_same(batch, episodes.batch(step))
     rows = episodes.batch(5)["query_rows"].tolist()

@@ -79,6 +79,22 @@ def test_the_default_swaps_images_that_give_their_context_away(examples, given, 
     assert (episodes.within_context, episodes.swap_context) == (within, swapped)
 
 
+def test_without_labels_an_example_takes_the_colours_of_another_in_its_task():
+    examples = photos(None)
+    batch = ca.Episodes(examples, meta_batch=1, augment=("colour",)).batch(0)
+    rows, inputs = (
+        np.concatenate([batch[f"support_{key}"][0], batch[f"query_{key}"][0]])
+        for key in ("rows", "inputs")
+    )
+    before = examples.inputs(rows)
+    old, new = (np.hstack([x.mean((1, 2)), x.std((1, 2))]) for x in (before, inputs))
+    distances = np.abs(new[:, None] - old).max(axis=-1)
+    assert distances.min(axis=1).max() < 0.01
+    assert np.mean(np.diag(distances) > 0.01) > 0.5
+    for one, other in zip(before[..., 0], inputs[..., 0], strict=True):
+        assert np.corrcoef(one.ravel(), other.ravel())[0, 1] > 0.999
+
+
 def test_a_share_above_one_is_refused():
     with pytest.raises(ca.InputError, match="swap_context is a share"):
         ca.Settings(swap_context=2.0)
