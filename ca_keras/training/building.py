@@ -25,6 +25,8 @@ MOST_SCORED_QUERIES = 5
 # The R² from which a context counts as a shortcut. Planted ones score 0.6 to 1, and most sets of
 # Omniglot's alphabets, which differ only in style, 0.1 to 0.5.
 _LEAST_READABLE = 0.5
+# Swapping every episode gains no more against a shortcut, and costs a point where there is none.
+_SWAPPED = 0.5
 
 
 def new_learner(settings: Settings, train: Examples, body: keras.Model | None) -> Learner:
@@ -72,7 +74,7 @@ def training_episodes(settings: Settings, train: Examples) -> Episodes:
     chooses_swap = swapped is None and within != 0 and len(train.input_shape) == 3
     is_shortcut = (within is None or chooses_swap) and _shows_context(train)
     within = float(is_shortcut) if within is None else within
-    swapped = within if chooses_swap and is_shortcut else swapped or 0.0
+    swapped = within * _SWAPPED if chooses_swap and is_shortcut else swapped or 0.0
     return Episodes(
         train,
         ways=s.ways,

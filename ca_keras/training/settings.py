@@ -76,7 +76,7 @@ class Settings:
     swap_context: float | None = _setting(
         None,
         "The share of training episodes whose examples each get the look of a random context. By "
-        "default that of within_context for images that give the context away, and otherwise 0.",
+        "default half of within_context for images that give the context away, and otherwise 0.",
         least=0,
     )
     context_weight: float = _setting(0.0, "The adversary's weight, λ. 0 turns it off.", least=0)

@@ -63,8 +63,8 @@ def test_a_dead_channel_is_not_blown_up():
 @pytest.mark.parametrize(
     ("examples", "given", "within", "swapped"),
     [
-        (photos(), {}, 1, 1),
-        (photos(), {"within_context": 0.5}, 0.5, 0.5),
+        (photos(), {}, 1, 0.5),
+        (photos(), {"within_context": 0.5}, 0.5, 0.25),
         (photos(), {"swap_context": 0.0}, 1, 0),
         (photos(), {"within_context": 0.0, "swap_context": 1.0}, 0, 1),
         (photos(), {"nocontext": True, "swap_context": 1.0}, 0, 0),
