@@ -1,4 +1,4 @@
-"""Other forms of the adversary, on MAML. None beat the default, so the library has none of them."""
+"""Other forms of the adversary, on MAML. None gained clearly, so the library has none of them."""
 
 import contextlib
 from collections.abc import Iterator
