@@ -30,18 +30,20 @@ def pair_of(key: str, entry: Entry) -> list[str]:
 
 
 def print_table(results: dict[str, Entry], against: str) -> None:
-    """Each variant against its baseline, or against the variant `against` where that was run.
+    """Each variant against its baseline, or against the variant `against` in settings that have it.
 
     "Differ" counts the pairs that are two runs, and the last three columns describe only those.
     The setting "planted" is the mean of the three kinds, split by split.
     """
     groups: dict[str, dict[str, list[list[Entry]]]] = collections.defaultdict(dict)
+    begun = {key.rpartition("/")[0] for key in results}
     for key, entry in sorted(results.items()):
         part, setting, *rest, seed = key.split("/")
-        if "baseline" in key or not results.keys() >= set(pair := pair_of(key, entry)):
+        pair, rival = pair_of(key, entry), sibling(key, against)
+        if pair and "paper" not in key and rival.rpartition("/")[0] in begun:
+            pair[1] = rival
+        if "baseline" in key or not results.keys() >= set(pair):
             continue
-        if pair and "paper" not in key and sibling(key, against) in results:
-            pair[1] = sibling(key, against)
         for name in [setting, "planted"] if setting in PLANTED else [setting]:
             splits = groups["/".join([part, name, *rest])]
             splits.setdefault(seed, []).append([results[run] for run in pair])
