@@ -30,6 +30,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "within_and_swap": {**_WITHIN, "swap_context": 0.5},
     "within_and_full_swap": {**_WITHIN, "swap_context": 1.0},
     "adversary": {"within_context": 0.0, "context_weight": 0.1},
+    **{f"adversary_{w}": {"within_context": 0.0, "context_weight": w} for w in (1, 10)},
     "within_and_adversary": {**_WITHIN, "context_weight": 0.1},
     **{lead: {**_WITHIN, "context_weight": w} for lead, w in context_leads.WEIGHTS.items()},
     "paper_baseline": {"preset": "paper", "nocontext": True},
