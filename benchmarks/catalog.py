@@ -74,10 +74,10 @@ def measure(scratch: Path, products: int) -> dict[str, Any]:
     catalog = ca.Catalog(scratch / "catalog")
     backbone = catalog._backbone
     found["add_one_s"] = [enrol(catalog.add, products + n, 1) for n in range(3)]
-    found["open_s"] = timed(catalog._recogniser)
+    found["open_s"] = timed(catalog.recogniser)
     found["export_s"] = timed(lambda: ca.export(catalog, scratch / "served"))
     serve = tf.saved_model.load(str(scratch / "served" / "1")).signatures["serving_default"]
-    recogniser = catalog._recogniser()
+    recogniser = catalog.recogniser()
     embed = tf.function(lambda pixels: backbone(pixels, training=False))
     match = tf.function(lambda features: recogniser.match(features, 5))
     pixels, small = tf.random.uniform([BATCH, 224, 224, 3]), tf.constant([jpeg(320, 240)] * BATCH)

@@ -8,8 +8,8 @@ from unittest import mock
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.meta.pure_body import Mode
-from ca_keras.meta.updates import gradients, values_of
+from ca_keras.engine.pure_body import Mode
+from ca_keras.engine.updates import gradients, values_of
 from ca_keras.training import building
 
 WEIGHTS = {"ramp": 1.0, "scaled": 0.3, "before_adam": 0.3, "confusion": 0.3, "converged": 0.3}

@@ -1,16 +1,16 @@
 """Where each public name is defined."""
 
-from ca_keras.data.episodes import Episodes as Episodes
+from ca_keras.catalog.catalog import Catalog as Catalog
+from ca_keras.context.adversary import ContextAdversary as ContextAdversary
 from ca_keras.data.examples import Examples as Examples
 from ca_keras.data.reading import read_examples as read_examples
 from ca_keras.data.splits import split as split
 from ca_keras.datasets.registry import load_dataset as load_dataset
+from ca_keras.episodes.drawing import Episodes as Episodes
 from ca_keras.errors import InputError as InputError
 from ca_keras.evaluation.comparing import compare as compare
 from ca_keras.evaluation.reports import report as report
 from ca_keras.evaluation.scores import evaluate as evaluate
-from ca_keras.matching.catalog import Catalog as Catalog
-from ca_keras.meta.adversary import ContextAdversary as ContextAdversary
 from ca_keras.meta.learner import Learner as Learner
 from ca_keras.meta.learner import Update as Update
 from ca_keras.meta.maml import MAML as MAML

@@ -18,10 +18,11 @@ from tests import helpers
 HERE = Path(__file__).parent
 # A part may import only from earlier groups.
 LAYERS = [
-    {"errors", "files", "progress", "pages"},
-    {"data"},
-    {"networks", "datasets"},
-    {"meta", "matching"},
+    {"errors", "files", "progress", "pages", "algebra"},
+    {"data", "engine"},
+    {"networks", "datasets", "context"},
+    {"episodes", "matching"},
+    {"meta", "catalog"},
     {"training"},
     {"serving", "evaluation"},
     {"api", "cli", "__init__", "__main__"},

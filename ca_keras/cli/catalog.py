@@ -4,10 +4,10 @@ from pathlib import Path
 
 from absl import flags
 
+from ca_keras.catalog.catalog import Catalog
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
 from ca_keras.errors import InputError
-from ca_keras.matching.catalog import Catalog
 from ca_keras.meta.scoring import spell
 from ca_keras.networks import backbones
 

@@ -10,7 +10,7 @@ from PIL import Image
 import ca_keras as ca
 from ca_keras import files
 from ca_keras.cli.command import Command, Flags, Result
-from ca_keras.data.episodes import group_rows
+from ca_keras.data.contexts import group_rows
 from ca_keras.errors import log
 from ca_keras.evaluation import pictures
 from ca_keras.serving.exporting import serving_command

@@ -65,5 +65,11 @@ def encode(values: Sequence[Any] | np.ndarray) -> tuple[np.ndarray, tuple[str, .
     return np.array([index[value] for value in plain], np.int64), tuple(map(str, distinct))
 
 
+def group_rows(keys: np.ndarray) -> list[np.ndarray]:
+    """The rows that share each distinct key, in the keys' sorted order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
 def _is_unknown(value: Any) -> bool:
     return value is None or value != value or (isinstance(value, str | bytes) and not value)

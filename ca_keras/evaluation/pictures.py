@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ca_keras import files
-from ca_keras.data.episodes import group_rows
+from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ca_keras.data.probing import can_read, read_context
+from ca_keras.context.probing import can_read, read_context
 from ca_keras.training import run as runs
 from ca_keras.training.run import Run
 

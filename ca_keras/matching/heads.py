@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from ca_keras import algebra
 from ca_keras.matching.gallery import Gallery, unit
 
 HEADS = ("linear", "cosine")
@@ -30,12 +31,7 @@ class Whitening:
         # Short of the true centre, so that a catalogue of one photo does not map it to zero.
         centre = means.sum(axis=0) / (len(means) + 1 / len(means))
         spread = sample.vectors - means[sample.labels]
-        values, axes = np.linalg.eigh((spread.T @ spread).astype(np.float64))
-        if values.mean() <= 0:
-            return cls(centre, np.eye(len(centre), dtype=np.float32))
-        # The symmetric root: fits to different photos then share their axes.
-        matrix = (axes / np.sqrt(values.clip(0) / values.mean() + _SHRINKAGE)) @ axes.T
-        return cls(centre, matrix.astype(np.float32))
+        return cls(centre, algebra.whitening(spread, _SHRINKAGE).astype(np.float32))
 
 
 def class_vectors(whitened: Gallery, head: str) -> np.ndarray:
@@ -50,6 +46,6 @@ def class_vectors(whitened: Gallery, head: str) -> np.ndarray:
         rows = sample.vectors / np.sqrt(sample.counts[sample.labels, None], dtype=np.float32)
         moment = (rows.T @ rows).astype(np.float64)
         penalty = _RIDGE * (1 + len(moment) / len(rows))  # Few photos lean on the plain means.
-        moment += (penalty * np.diag(moment).mean() + 1e-9) * np.eye(len(moment))
-        means = means @ np.linalg.inv(moment / np.diag(moment).mean()).astype(np.float32)
+        moment /= np.diag(moment).mean() or 1
+        means = means @ algebra.ridge(moment, np.eye(len(moment)), penalty).astype(np.float32)
     return unit(means)

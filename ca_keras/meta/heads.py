@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.meta.pure_body import Weights
+from ca_keras.engine.pure_body import Weights
 
 KERNEL, BIAS, SCALE = "head/kernel", "head/bias", "head/log_scale"
 _INITIAL_SCALE = 10.0

@@ -10,16 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data.episodes import Batch
+from ca_keras.context.adversary import ContextAdversary
 from ca_keras.data.examples import Examples
+from ca_keras.engine import tasks as task_runner
+from ca_keras.engine.pure_body import Mode, PureBody, Weights
+from ca_keras.engine.tasks import Task
+from ca_keras.engine.updates import AdamState, values_of
+from ca_keras.episodes.drawing import Batch
 from ca_keras.errors import InputError, require_at_least, require_choice, some
-from ca_keras.meta import tasks as task_runner
-from ca_keras.meta.adversary import ContextAdversary
 from ca_keras.meta.heads import Head
 from ca_keras.meta.predictor import Predictor, copy_of
-from ca_keras.meta.pure_body import Mode, PureBody, Weights
-from ca_keras.meta.tasks import Task
-from ca_keras.meta.updates import AdamState, values_of
 
 EXECUTIONS = ("auto", "concurrent", "batched", "graph")
 

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ca_keras.engine.pure_body import Mode, Weights
+from ca_keras.engine.tasks import Task
+from ca_keras.engine.updates import gradients, select
 from ca_keras.errors import require_at_least
 from ca_keras.meta import heads
 from ca_keras.meta.learner import Learner, Update
-from ca_keras.meta.pure_body import Mode, Weights
-from ca_keras.meta.tasks import Task
-from ca_keras.meta.updates import gradients, select
 
 
 @keras.saving.register_keras_serializable("ca_keras")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ca_keras import progress
-from ca_keras.data.episodes import Episodes
+from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import require_at_least
 from ca_keras.meta.learner import Learner
 

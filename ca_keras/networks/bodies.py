@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from ca_keras import algebra
 from ca_keras.errors import InputError
 
 # A direction with this many times the mean within-class variance loses half its variance.
@@ -77,7 +78,5 @@ def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
         spread = rows.astype(np.float64)
         for label in np.unique(labels):
             spread[labels == label] -= spread[labels == label].mean(axis=0)
-        values, axes = np.linalg.eigh(spread.T @ spread)
-        gains = (1 + values.clip(0) / (_SHRINKAGE * values.mean() or 1)) ** -0.5
-        dense.kernel.assign(axes * gains @ axes.T)
+        dense.kernel.assign(algebra.whitening(spread, _SHRINKAGE))
     return body

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import files
+from ca_keras.catalog import store
+from ca_keras.catalog.catalog import Catalog
 from ca_keras.errors import InputError
-from ca_keras.matching import store
-from ca_keras.matching.catalog import Catalog
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import loading
 from ca_keras.serving import metadata, signatures
@@ -61,4 +61,4 @@ def answering(model: Source) -> signatures.Model | Exported:
         raise InputError(
             f"A {type(model).__name__} cannot answer. Adapt it to a support set first."
         )
-    return model._recogniser() if isinstance(model, Catalog) else model
+    return model.recogniser() if isinstance(model, Catalog) else model

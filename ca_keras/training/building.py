@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from ca_keras.data import probing
-from ca_keras.data.episodes import Episodes
+from ca_keras.context import probing
+from ca_keras.context.adversary import ContextAdversary
 from ca_keras.data.examples import Examples
+from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import log
-from ca_keras.meta.adversary import ContextAdversary
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.maml import MAML, MAMLPlusPlus
 from ca_keras.meta.reptile import Reptile

@@ -11,7 +11,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from ca_keras import progress as bars
-from ca_keras.data.episodes import Episodes
+from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import InputError, log
 from ca_keras.meta import scoring
 from ca_keras.meta.learner import Learner

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 
 from ca_keras.data import splits
-from ca_keras.data.episodes import require_enough
 from ca_keras.data.examples import Examples
+from ca_keras.episodes.drawing import require_enough
 from ca_keras.errors import InputError, log
 from ca_keras.networks import embedding
 from ca_keras.training.settings import Settings

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from ca_keras.data import augmentation
+from ca_keras.episodes import augmentation
 from ca_keras.errors import InputError, require_at_least, require_choice
 from ca_keras.meta.learner import EXECUTIONS
 

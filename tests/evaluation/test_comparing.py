@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.data import probing
+from ca_keras.context import probing
 from ca_keras.data.contexts import Context
 from ca_keras.evaluation import comparing
 from ca_keras.training import building, checkpoints

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from ca_keras.matching import assessing, baselines, fitting, rehearsal
+from ca_keras.catalog import assessing
+from ca_keras.matching import baselines, fitting, rehearsal
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.recogniser import Recogniser
 from tests import helpers

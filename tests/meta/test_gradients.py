@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.meta.pure_body import Mode
+from ca_keras.engine.pure_body import Mode
 from tests import helpers
 
 LEARNERS = {

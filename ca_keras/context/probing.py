@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ca_keras import algebra
 from ca_keras.data.contexts import Context
 
 _FOLDS = 4
@@ -64,6 +65,6 @@ def _cross_validated(
         seen = folds != fold
         centred, mean = x - x[seen].mean(axis=0), y[seen].mean(axis=0)
         gram = centred @ centred[seen].T
-        ridge = gram[seen] + _PENALTY * seen.sum() * np.eye(seen.sum())
-        read[~seen] = gram[~seen] @ np.linalg.solve(ridge, y[seen] - mean) + mean
+        weights = algebra.ridge(gram[seen], y[seen] - mean, _PENALTY * seen.sum())
+        read[~seen] = gram[~seen] @ weights + mean
     return y, read

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from ca_keras.meta.pure_body import Weights
+from ca_keras.engine.pure_body import Weights
 
 _BETA_2, _EPSILON = 0.999, 1e-8
 

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
-from ca_keras.data.episodes import Batch
 from ca_keras.data.examples import Examples
+from ca_keras.engine import tasks
+from ca_keras.engine.pure_body import Mode, Weights
+from ca_keras.engine.updates import AdamState, adam, gradients, values_of
 from ca_keras.errors import InputError, require_at_least
-from ca_keras.meta import tasks
-from ca_keras.meta.pure_body import Mode, Weights
-from ca_keras.meta.updates import AdamState, adam, gradients, values_of
 
 if TYPE_CHECKING:
     from ca_keras.meta.learner import Learner
@@ -89,7 +88,9 @@ class ContextAdversary(keras.Layer):
         """ψ and its optimiser's state."""
         return {f"adversary/{v.name}": v for v in (self.psi, self.first, self.second, self.count)}
 
-    def oppose(self, learner: Learner, phi: Weights, data: Batch) -> tuple[Weights, Weights]:
+    def oppose(
+        self, learner: Learner, phi: Weights, data: dict[str, Any]
+    ) -> tuple[Weights, Weights]:
         """Runs the adversarial loop and keeps its ψ. Returns αλ(φ̄ - φ), and the logs."""
         replica = tf.distribute.get_replica_context()
         inputs, targets, seed = self._whole_batch(data, learner.compute_dtype)
@@ -176,7 +177,9 @@ class ContextAdversary(keras.Layer):
         other = (targets + 1 + tf.floor(pick * (levels - 1))) % tf.maximum(levels, 1)
         return tf.where((chance < self.label_noise) & (levels > 1), other, targets)
 
-    def _whole_batch(self, data: Batch, dtype: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _whole_batch(
+        self, data: dict[str, Any], dtype: str
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """`[steps, batch_size, ...]` inputs and contexts, the same on every replica, and a seed."""
         if "context_inputs" not in data:
             raise InputError(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ca_keras.meta import kernels
+from ca_keras.engine import kernels
 
 
 def derivatives(function, x):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.matching import store
+from ca_keras.catalog import store
 from tests import helpers
 
 
@@ -100,7 +100,7 @@ def test_a_killed_edit_and_two_writers_lose_nothing(own):
     code = """if True:
         import os, sys
         from tests.helpers import ca, patterns
-        from ca_keras.matching import store
+        from ca_keras.catalog import store
         catalog, name = ca.Catalog(sys.argv[1]), sys.argv[2]
         for index, pixels in enumerate(patterns(8, 1).store):
             catalog.add(ca.Examples.from_arrays(pixels[None], [f"{name}{index}"]))

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import augmentation, swapping
+from ca_keras.context import swapping
+from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
+from ca_keras.episodes import augmentation
 from ca_keras.errors import InputError, require_at_least, require_choice, some
 
 Batch = dict[str, Any]
@@ -207,12 +209,6 @@ class Episodes:
     def _rows_with_context(self) -> np.ndarray:
         known = ~np.isnan(self._context_targets).all(axis=1)
         return np.flatnonzero(known) if known.any() else np.arange(len(known))
-
-
-def group_rows(keys: np.ndarray) -> list[np.ndarray]:
-    """The rows that share each distinct key, in the keys' sorted order."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
 def require_enough(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ca_keras.engine import kernels
+from ca_keras.engine.pure_body import Convolution
 from ca_keras.errors import InputError, log
-from ca_keras.meta import kernels
-from ca_keras.meta.pure_body import Convolution
 
 _LARGEST_GPU_GROUP = 8
 _MOST_AT_ONCE = 16

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ca_keras.meta import kernels
+from ca_keras.engine import kernels
 
 Weights = dict[str, tf.Tensor]
 """Tensors by name, each with a leading task axis."""

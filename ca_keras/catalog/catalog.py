@@ -13,9 +13,10 @@ import keras
 import numpy as np
 
 from ca_keras import files
+from ca_keras.catalog import assessing, fine_tuning, store
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least
-from ca_keras.matching import assessing, fine_tuning, fitting, store
+from ca_keras.matching import fitting
 from ca_keras.matching.fitting import Recipe
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.networks import backbones, embedding, loading
@@ -175,7 +176,8 @@ class Catalog:
     def _backbone(self) -> keras.Model:
         return loading.load(self.path / store.BACKBONE)
 
-    def _recogniser(self) -> Recogniser:
+    def recogniser(self) -> Recogniser:
+        """The catalogue as it stands now, ready to answer."""
         with store.opened(self.path) as stored:
             return self._recogniser_of(stored)
 

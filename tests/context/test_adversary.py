@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.meta.adversary import reverse_gradient
+from ca_keras.context.adversary import reverse_gradient
 from tests import helpers
 
 

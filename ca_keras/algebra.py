@@ -1,0 +1,23 @@
+"""The one whitening and the one ridge solver."""
+
+import numpy as np
+
+
+def whitening(spread: np.ndarray, shrinkage: float) -> np.ndarray:
+    """The matrix that damps the directions in which the rows of `spread` vary most.
+
+    A direction with `shrinkage` times the mean variance loses half of its variance, and one with
+    none is kept as it is. The matrix is symmetric, so fits to different rows share their axes.
+    """
+    values, axes = np.linalg.eigh((spread.T @ spread).astype(np.float64))
+    gains = (1 + values.clip(0) / (shrinkage * values.mean() or 1)) ** -0.5
+    return axes * gains @ axes.T
+
+
+def ridge(gram: np.ndarray, right: np.ndarray, penalty: float) -> np.ndarray:
+    """Solves `(gram + penalty * I) w = right`.
+
+    With `gram = x.T @ x` and `right = x.T @ y`, `w` holds a ridge regression's weights. With
+    `gram = x @ x.T` and `right = y`, it holds the same regression's weight for each row of `x`.
+    """
+    return np.linalg.solve(gram + penalty * np.eye(len(gram)), right)
