@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Data, settings or files that cannot be used. The message gives the cause and the remedy."""
 
 
+class DiskFullError(InputError, OSError):
+    """There is no room for a file. What was stored before is as it was."""
+
+
 def some(items: Iterable[object], most: int = 5) -> str:
     """Lists the first few items for a message, and counts the rest."""
     texts = [str(item) for item in items]

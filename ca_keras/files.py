@@ -1,34 +1,66 @@
-"""The one safe write, and the version check that every stored format shares."""
+"""The one safe write, and the checks that every stored format shares."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
 
-from ca_keras.errors import InputError
+from ca_keras.errors import DiskFullError, InputError
 
 PathLike = str | os.PathLike[str]
 SCRATCH_PREFIX, _LOCK, _MARK = ".writing-", ".ca_keras.lock", ".ca_keras"
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path that replaces `path`, whole or not at all, when the block ends."""
     target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=target.parent) as folder:
-        scratch = Path(folder) / target.name
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Name a file to write.")
+    with needing_room(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=target.parent) as folder:
+            scratch = Path(folder) / target.name
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(target)
+
+
+@contextlib.contextmanager
+def needing_room(path: PathLike) -> Iterator[None]:
+    """Names the disk that holds `path` if the block runs out of room."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        # TensorFlow and h5py have errors of their own, which quote the system's words.
+        code = next((code for code in _NO_ROOM if os.strerror(code) in str(error)), None)
+        if code is None:
+            raise
+        raise disk_full(path, code) from error
+
+
+def disk_full(path: PathLike, code: int = errno.ENOSPC) -> DiskFullError:
+    """The error for a path on whose disk there is no room."""
+    place = Path(path).resolve()
+    disk = next(folder for folder in (place, *place.parents) if os.path.ismount(folder))
+    error = DiskFullError(
+        f"The disk at {disk} has no room for {path} ({os.strerror(code)}). "
+        "Free some space there, and run the same command again."
+    )
+    error.errno = code
+    return error
 
 
 @contextlib.contextmanager
@@ -37,8 +69,9 @@ def claimed(folder: Path, *, wait: bool, writes: bool = True) -> Iterator[None]:
     if not writes:
         yield
         return
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
+    with needing_room(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).touch()
     try:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=wait)
     except filelock.Timeout as error:
@@ -53,6 +86,30 @@ def require_unused(folder: Path, flag: str) -> None:
     """Refuses a place that holds anything but hidden files, or an earlier attempt's beginnings."""
     if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / _MARK).exists()):
         raise InputError(f"{folder} already holds other files. Choose a new folder for {flag}.")
+
+
+def require_no_input(
+    output: PathLike, flag: str, inputs: Iterable[object], *, kind: str | None = None
+) -> None:
+    """Refuses an output that would replace an input, under any of its names.
+
+    Args:
+        output: What is about to be written.
+        flag: What the user named it with.
+        inputs: Files and folders that are read. What is not a path is passed over.
+        kind: The suffix of an earlier output, which may be replaced inside an input's folder.
+    """
+    target = Path(output)
+    if not target.exists():
+        return
+    above = {*target.resolve().parents, *(target.parent.resolve() / target.name).parents}
+    for source in inputs:
+        if not isinstance(source, str | os.PathLike):
+            continue
+        if is_same(target, source):
+            raise InputError(f"{output} is the input {source}. Give {flag} another name.")
+        if target.is_file() and target.suffix != kind and Path(source).resolve() in above:
+            raise InputError(f"{output} is part of the input {source}. Give {flag} another name.")
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -101,6 +158,8 @@ def require_format(what: str, found: int, newest: int) -> None:
 
 def is_same(first: PathLike, second: PathLike) -> bool:
     """Whether two paths lead to one place."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
     return Path(first).resolve() == Path(second).resolve()
 
 
