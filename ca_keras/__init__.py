@@ -6,6 +6,8 @@ The names listed here are the public API. TensorFlow is imported when the first 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import wrapt
+
 if TYPE_CHECKING:
     from ca_keras.api import *  # noqa: F403
 
@@ -50,3 +52,20 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Unimported:
+    """Stands in Keras's registry for one of our classes, until importing it takes the place."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return __getattr__(self.name).from_config(config)
+
+
+@wrapt.when_imported("keras")
+def _register(keras: Any) -> None:
+    """Lets `keras.saving.load_model` open our files, whichever package was imported first."""
+    for name in ("ContextAdversary", "MAML", "MAMLPlusPlus", "Predictor", "Reptile"):
+        keras.saving.get_custom_objects().setdefault(f"ca_keras>{name}", _Unimported(name))

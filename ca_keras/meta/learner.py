@@ -20,6 +20,7 @@ from ca_keras.episodes.drawing import Batch
 from ca_keras.errors import InputError, require_at_least, require_choice, some
 from ca_keras.meta.heads import Head
 from ca_keras.meta.predictor import Predictor, copy_of
+from ca_keras.networks import loading
 
 EXECUTIONS = ("auto", "concurrent", "batched", "graph")
 
@@ -418,7 +419,8 @@ class Learner(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Learner:
         """Rebuilds a learner from `get_config`."""
-        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+        others = {name: value for name, value in config.items() if name != "body"}
+        return cls(loading.built(config["body"]), **keras.saving.deserialize_keras_object(others))
 
 
 def _as_tensors(data: Batch) -> Batch:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.errors import InputError
+from ca_keras.networks import loading
 
 FORMAT_VERSION = 1
 
@@ -81,9 +82,7 @@ class Predictor(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Predictor:
         """Rebuilds a predictor from `get_config`."""
         files.require_format("This predictor", config["format_version"], FORMAT_VERSION)
-        return cls(
-            **{**config, "network": keras.saving.deserialize_keras_object(config["network"])}
-        )
+        return cls(**{**config, "network": loading.built(config["network"])})
 
 
 def require_keras_suffix(path: files.PathLike) -> None:

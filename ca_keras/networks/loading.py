@@ -1,6 +1,9 @@
 """Loading Keras models without running code from them."""
 
+import importlib
+import json
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +12,7 @@ import keras
 from ca_keras import files
 from ca_keras.errors import InputError
 
-_FAULTS = (TypeError, ValueError, KeyError, OSError, ImportError, zipfile.BadZipFile)
+_FAULTS = (TypeError, ValueError, KeyError, OSError, ImportError, zipfile.BadZipFile, zlib.error)
 
 
 def load(path: files.PathLike) -> keras.Model:
@@ -17,6 +20,8 @@ def load(path: files.PathLike) -> keras.Model:
     if not zipfile.is_zipfile(files.existing(path, "The model")):
         raise InputError(f"{path} is not a whole .keras file. Save the model again in that format.")
     try:
+        with zipfile.ZipFile(path) as archive:
+            _import_classes(archive.read("config.json").decode(), path)
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except _FAULTS as error:
         raise _explained(error, Path(path)) from error
@@ -25,9 +30,34 @@ def load(path: files.PathLike) -> keras.Model:
 def rebuild(config: dict[str, Any], source: Path) -> Any:
     """Makes a model from its stored configuration, in safe mode."""
     try:
+        _import_classes(json.dumps(config), source)
         return keras.saving.deserialize_keras_object(config, safe_mode=True)
     except _FAULTS as error:
         raise _explained(error, source) from error
+
+
+def built(config: dict[str, Any]) -> keras.Model:
+    """A nested model for `from_config`, with its weights made.
+
+    From version 3.16, Keras builds nested models only after the outermost `from_config` returns.
+    """
+    model = keras.saving.deserialize_keras_object(config)
+    if not model.built:
+        model.build_from_config(config.get("build_config"))
+    return model
+
+
+def _import_classes(config: str, source: files.PathLike) -> None:
+    """Keras finds a class by its registered name, so whatever registers it must have run."""
+    importlib.import_module("ca_keras.api")
+    if '"module": "keras_hub' in config:
+        try:
+            importlib.import_module("keras_hub")
+        except ImportError as error:
+            raise InputError(
+                f"{source} holds a keras-hub model, which needs the extra `pretrained` ({error}). "
+                "Run pip install '.[pretrained]' in ca_keras's folder."
+            ) from error
 
 
 def _explained(error: BaseException, source: Path) -> InputError:
@@ -35,8 +65,8 @@ def _explained(error: BaseException, source: Path) -> InputError:
         error = cause
     if isinstance(error, InputError):
         return error
-    reason = str(error).strip().split(". ")[0].splitlines()[0][:200]
-    remedy = "Custom layers must be registered with Keras and imported first; lambdas are refused."
-    if "keras_hub" in reason:
-        remedy = "Install the extra `pretrained`: pip install '.[pretrained]' in ca_keras's folder."
-    return InputError(f"{source} cannot be loaded: {reason}. {remedy}")
+    reason = (str(error).strip() or type(error).__name__).split(". ")[0].splitlines()[0][:200]
+    return InputError(
+        f"{source} cannot be loaded: {reason}. Custom layers must be registered with Keras and "
+        "imported first; lambdas are refused."
+    )
