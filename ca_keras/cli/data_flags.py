@@ -36,6 +36,8 @@ def define_keys(values: Flags) -> None:
     """Defines the flags that every reader of photos takes."""
     flags.DEFINE_string("image_key", "image", "The feature of TFRecords with the image.", values)
     flags.DEFINE_string("label_key", "label", "The feature of TFRecords with the label.", values)
+    text = "In context/class/image, a class keeps its name across contexts."
+    flags.DEFINE_bool("same_classes", False, text, values)
     flags.DEFINE_bool("skip_unreadable", False, "Leaves out unreadable images.", values)
 
 
@@ -48,6 +50,6 @@ def read(values: Flags, path: str | None, reading: Mapping[str, Any] | None = No
         return registry.load_dataset(values.dataset, path, context=context, frame_size=size)
     if not path:
         raise InputError("Name the examples with --data or --dataset.")
-    names = ("target", "context", "condition", "columns", "image_key", "label_key")
+    names = ("target", "context", "condition", "columns", "image_key", "label_key", "same_classes")
     chosen = {name: given[name] for name in names if given.get(name)}
     return read_examples(path, **{**(reading or {}), **chosen})

@@ -13,9 +13,9 @@ import tensorflow as tf
 from ca_keras.data import images
 from ca_keras.data.contexts import Context, encode
 from ca_keras.data.decoding import Shape
+from ca_keras.data.parts import PARTS
 from ca_keras.errors import InputError, log, some
 
-PARTS = ("train", "val", "test")
 Column = Sequence[Any] | np.ndarray
 
 

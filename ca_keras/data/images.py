@@ -17,6 +17,8 @@ from ca_keras.errors import InputError, some
 
 # Decoded pixels beyond this many bytes are kept in a temporary file and paged in as needed.
 MEMORY_BUDGET = 2**30
+FORMATS = "JPEG, PNG, BMP, GIF, WebP, TIFF, HEIC or AVIF"
+SUFFIXES = decoding.SUFFIXES | {".tif", ".tiff", ".heic", ".heif", ".hif", ".avif"}
 _CHUNK_FILES, _CHUNK_BYTES = 256, 2**25
 
 Encoded = str | bytes

@@ -21,6 +21,7 @@ def read_examples(
     columns: Sequence[str] = (),
     image_key: str = "image",
     label_key: str = "label",
+    same_classes: bool = False,
 ) -> Examples:
     """Reads a folder of images, a CSV manifest or table, or TFRecords. Images are not decoded yet.
 
@@ -34,6 +35,7 @@ def read_examples(
         columns: The input columns or features. By default a table's other columns of numbers.
         image_key: The feature of TFRecords that holds an image file.
         label_key: The feature that holds its label.
+        same_classes: In `context/class/image`, a class keeps its name across contexts.
     """
     contexts, targets = ([v] if isinstance(v, str) else list(v) for v in (context, target))
     patterns = _record_patterns(os.fspath(path)) if isinstance(path, str | os.PathLike) else path
@@ -50,7 +52,7 @@ def read_examples(
     if source.is_dir():
         if contexts or targets:
             raise InputError("A folder has no columns. Drop --context and --target, or use a CSV.")
-        return folders.read_folder(source)
+        return folders.read_folder(source, same_classes)
     if source.suffix.lower() not in SHEET_SUFFIXES:
         raise InputError(f"{path} is not a folder, a .csv file or TFRecords. Save sheets as CSV.")
     from ca_keras.data import sheets, tables  # Only now, since pandas is slow to import.
@@ -63,7 +65,7 @@ def read_examples(
 def _record_patterns(path: str) -> list[str]:
     """The glob patterns of the TFRecord files that a path stands for. Empty for other data."""
     if os.path.isdir(path):
-        if next(folders.image_files(Path(path)), None):
+        if folders.has_images(Path(path)):
             return []
         return [str(file) for file in Path(path).rglob("[!.]*") if _is_record(file.name)]
     is_pattern = not os.path.exists(path) and ("*" in path or "://" in path)
