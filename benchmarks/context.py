@@ -13,7 +13,8 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import context_data, context_leads, recording
 from benchmarks.context_table import pair_of, print_table, sibling
-from ca_keras.training import building
+from ca_keras.context import plan
+from ca_keras.training import trainer
 
 # What a user with this little handwriting would train. Every variant gets the same.
 SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
@@ -66,7 +67,7 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
         return {"same_as": max(CHOICES, key=scores.get)}
     data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
     if variant in ("default", "shuffled"):
-        chosen = building.training_episodes(ca.Settings(), ca.split(data).train)
+        chosen = plan.resolve(ca.Settings(), ca.split(data).train)
         shares = {name: getattr(chosen, name) for name in _WITHIN}
         if not any(shares.values()):
             return {"same_as": "baseline"}
@@ -77,8 +78,8 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
         settings |= {"network": "conv4", "filters": 32, "meta_batch": 2, "validation_episodes": 100}
     else:
         settings |= SHARED
-    with context_leads.trying(variant, FLAGS.iterations):
-        run = ca.train(data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
+    classes = context_leads.classes(variant, FLAGS.iterations)
+    run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
     found = {name: run.summary()[name] for name in ("validation", "seconds")}
     found["accuracy"] = ca.evaluate(run).mean
     if variant.startswith("paper"):

@@ -16,6 +16,7 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
+from ca_keras.context import plan
 from ca_keras.training import building, checkpoints, presets
 from pipelines import silhouettes
 
@@ -51,7 +52,7 @@ def overhead(scratch: Path) -> dict[str, Any]:
     first = seconds(sys.executable, "-c", code, "train", *data, f"--run={scratch}/first")
     omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
     settings, part = presets.resolve(omniglot, {}), ca.split(omniglot, "class").train
-    learner = building.new_learner(settings, part, None)
+    learner = building.new_learner(settings, part, plan.resolve(settings, part))
     batch = tf.nest.map_structure(tf.constant, building.training_episodes(settings, part).batch(0))
 
     def bare() -> float:
@@ -170,7 +171,7 @@ def video(scratch: Path) -> dict[str, Any]:
     silhouettes.write(scratch, people=2, frames=35, side=224)
     clips = ca.load_dataset("calories", scratch, frame_size=224)
     settings = presets.resolve(clips, {"preset": "paper", "learner": "reptile"})
-    learner = building.new_learner(settings, clips, None)
+    learner = building.new_learner(settings, clips, plan.resolve(settings, clips))
     started = time.perf_counter()
     loss = learner.train_step(building.training_episodes(settings, clips).batch(0))["loss"]
     assert np.isfinite(loss)

@@ -1,7 +1,8 @@
 """The error that names a user's mistake, and the log that carries one-line notices."""
 
+import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("ca_keras")
 
@@ -12,6 +13,28 @@ class InputError(ValueError):
 
 class DiskFullError(InputError, OSError):
     """There is no room for a file. What was stored before is as it was."""
+
+
+class ShortageError(InputError):
+    """Too few examples, classes or contexts. A caller that knows better may replace the remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".strip())
+        self.cause = cause
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drops the notices of something that is only being tried."""
+
+    def drop(_: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

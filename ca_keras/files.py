@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import numpy as np
 from ca_keras.errors import DiskFullError, InputError
 
 PathLike = str | os.PathLike[str]
+Number = int | float
 SCRATCH_PREFIX, _LOCK, _MARK = ".writing-", ".ca_keras.lock", ".ca_keras"
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
@@ -82,9 +84,15 @@ def claimed(folder: Path, *, wait: bool, writes: bool = True) -> Iterator[None]:
         yield
 
 
-def require_unused(folder: Path, flag: str) -> None:
-    """Refuses a place that holds anything but hidden files, or an earlier attempt's beginnings."""
-    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / _MARK).exists()):
+def require_unused(folder: Path, flag: str, beginnings: Iterable[str] = ("*",)) -> None:
+    """Refuses a place that holds anything but hidden files, or an earlier attempt's beginnings.
+
+    `beginnings` are patterns of the names that such an attempt may have written.
+    """
+    others = set(folder.glob("[!.]*"))
+    if (folder / _MARK).exists():
+        others -= {path for pattern in beginnings for path in folder.glob(pattern)}
+    if folder.is_file() or others:
         raise InputError(f"{folder} already holds other files. Choose a new folder for {flag}.")
 
 
@@ -123,12 +131,30 @@ def write_json(path: PathLike, content: object) -> None:
     write_text(path, json.dumps(content, indent=1) + "\n")
 
 
-def read_json(path: PathLike) -> Any:
+def read_json(path: PathLike, remedy: str = "Restore it from a backup.") -> Any:
     """Reads a JSON file that this library wrote."""
     try:
         return json.loads(Path(path).read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+        raise InputError(f"{path} is damaged ({error}). {remedy}") from error
+
+
+def require_form(content: Any, form: Any, source: PathLike, remedy: str, at: str = "") -> None:
+    """Refuses stored JSON that lacks an entry, or has one of another type.
+
+    A form is a type or a union, a list of its items' form, or a dictionary of forms by key. The
+    key `str` stands for all keys, and a missing entry counts as None.
+    """
+    if not isinstance(content, type(form) if isinstance(form, dict | list) else form):
+        what = f"its entry {at[1:]} is missing or wrong" if at else "it holds something else"
+        raise InputError(f"{source} is damaged: {what}. {remedy}".strip())
+    if isinstance(form, list):
+        for index, item in enumerate(content):
+            require_form(item, form[0], source, remedy, f"{at}/{index}")
+    elif isinstance(form, dict):
+        for key, own in form.items():
+            for name in content if key is str else [key]:
+                require_form(content.get(name), own, source, remedy, f"{at}/{name}")
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
@@ -154,6 +180,12 @@ def require_format(what: str, found: int, newest: int) -> None:
             f"{what} has format version {found}, and this release reads up to {newest}. "
             "Upgrade ca_keras to open it."
         )
+
+
+def digest(path: PathLike) -> str:
+    """Stands for a file's content."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
 def is_same(first: PathLike, second: PathLike) -> bool:

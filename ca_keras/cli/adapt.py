@@ -2,11 +2,12 @@
 
 from absl import flags
 
+from ca_keras import files
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
-from ca_keras.errors import some
+from ca_keras.errors import InputError, some
 from ca_keras.meta.predictor import require_keras_suffix
-from ca_keras.training.run import CHECKPOINTS, Run
+from ca_keras.training.run import BACKBONE, CHECKPOINTS, Run
 
 
 def _define(values: Flags) -> None:
@@ -20,8 +21,14 @@ def _define(values: Flags) -> None:
 def _run(values: Flags, _: list[str]) -> Result:
     require_keras_suffix(values.model)
     run = Run(values.run, values.checkpoint)
-    columns = {name: run._reading[name] for name in ("columns", "target")}
-    support = data_flags.read(values, values.support, columns)
+    read = [run.path / BACKBONE, values.support, *(run.settings.backbone or "").split("+")]
+    files.require_no_input(values.model, "--model", read, kind=".keras")
+    try:  # With the column that told the run's tasks apart, to notice rows of several.
+        support = data_flags.read(values, values.support, run.reading)
+    except InputError:
+        if not run.reading["context"]:
+            raise
+        support = data_flags.read(values, values.support, {**run.reading, "context": []})
     predictor = run.adapt(support, skip_unreadable=values.skip_unreadable)
     predictor.save(values.model)
     names = list(predictor.class_names or ())

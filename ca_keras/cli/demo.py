@@ -14,7 +14,6 @@ from ca_keras.data.contexts import group_rows
 from ca_keras.errors import log
 from ca_keras.evaluation import pictures
 from ca_keras.serving.exporting import serving_command
-from ca_keras.training import run as runs
 
 _WAYS, _SHOTS, _QUERIES = 5, 3, 5
 
@@ -26,14 +25,14 @@ def _define(values: Flags) -> None:
 
 def _run(values: Flags, _: list[str]) -> Result:
     out = Path(values.out)
-    files.require_unused(out, "--out")
+    files.require_unused(out, "--out", ["*"] if (out / "run").is_dir() else [])
     with files.claimed(out, wait=False):
         log.info("1/4 Meta-training on glyphs, with some scripts held out.")
         run = ca.train(ca.load_dataset("glyphs"), out / "run", iterations=values.iterations)
         score = ca.evaluate(run, episodes=200)
 
         log.info("2/4 Adapting to %d characters of the unseen scripts.", _WAYS)
-        unseen = run._examples(runs.TEST)
+        unseen = run.test_examples
         episode = ca.Episodes(unseen, _WAYS, _SHOTS, _QUERIES, meta_batch=1).batch(0)
         support, queries = (
             unseen.take(episode[f"{role}_rows"][0]) for role in ("support", "query")

@@ -4,6 +4,7 @@ from absl import flags
 
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
+from ca_keras.errors import log
 from ca_keras.evaluation.scores import evaluate
 from ca_keras.training.run import CHECKPOINTS, Run
 
@@ -17,6 +18,7 @@ _SWITCHES = {
     "transductive": "Normalises queries with their own statistics, which flatters the score.",
     "within_context": "Draws each episode from one context.",
 }
+_DATA_FLAGS = "target", "context", "condition", "columns", "image_key", "label_key"
 
 
 def _define(values: Flags) -> None:
@@ -33,7 +35,10 @@ def _define(values: Flags) -> None:
 def _run(values: Flags, _: list[str]) -> Result:
     run = Run(values.run, values.checkpoint)
     is_other = values.data or values.dataset
-    examples = data_flags.read(values, values.data, run._reading) if is_other else None
+    examples = data_flags.read(values, values.data, run.reading) if is_other else None
+    for name in () if is_other else _DATA_FLAGS:
+        if values[name].present:
+            log.warning("--%s has no effect: the run's own test split is scored.", name)
     names = ("episodes", "skip_unreadable", *_NUMBERS, *_SWITCHES)
     score = evaluate(run, examples, **{name: getattr(values, name) for name in names})
     return Result(score.as_dict(), [str(score)])

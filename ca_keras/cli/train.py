@@ -1,5 +1,7 @@
 """`ca-keras train`."""
 
+import dataclasses
+
 from ca_keras.cli import data_flags, training_flags
 from ca_keras.cli.command import Command, Flags, Result
 from ca_keras.meta.scoring import spell
@@ -20,7 +22,8 @@ def _run(values: Flags, _: list[str]) -> Result:
         f"iteration {summary['best_step']}.",
         f"Next: ca-keras evaluate --run={values.run}",
     ]
-    return Result({**summary, "run": values.run}, lines)
+    plan = dataclasses.asdict(run.plan)
+    return Result({**summary, "run": values.run, "context_plan": plan}, lines)
 
 
 TRAIN = Command(training_flags.define, _run)

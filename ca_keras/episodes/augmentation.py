@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ca_keras.errors import InputError
-
 NAMES = ("turns", "shift", "mirror", "tilt", "colour")
 _LARGEST_SHIFT = 0.08
 _LARGEST_TILT = np.radians(30)
@@ -14,8 +12,6 @@ _LARGEST_TILT = np.radians(30)
 def apply(names: Sequence[str], inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Augments in place. A turn is shared by a class; the rest differ by example, not by frame."""
     if "turns" in names:
-        if inputs.shape[-2] != inputs.shape[-3]:
-            raise InputError("Quarter turns need square images. Drop 'turns' from --augment.")
         for group, turns in zip(inputs, rng.integers(4, size=len(inputs)), strict=True):
             group[:] = np.rot90(group, turns, axes=(-3, -2))
     if "colour" in names:

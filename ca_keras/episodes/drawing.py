@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.context import swapping
+from ca_keras.context import swapping, within
 from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
 from ca_keras.episodes import augmentation
-from ca_keras.errors import InputError, require_at_least, require_choice, some
+from ca_keras.errors import InputError, ShortageError, require_at_least, require_choice, some
 
 Batch = dict[str, Any]
 """Arrays or tensors whose first axis is the task. `Episodes.batch` lists the keys."""
@@ -68,6 +68,8 @@ class Episodes:
             require_choice("augmentation", name, augmentation.NAMES)
         if self.augment and len(self.examples.input_shape) < 3:
             raise InputError("Augmentation needs images or video. Leave --augment empty.")
+        if "turns" in self.augment and len(set(self.examples.input_shape[-3:-1])) > 1:
+            raise InputError("Quarter turns need square images. Drop 'turns' from --augment.")
         if self.context_examples and not self.examples.contexts:
             raise InputError("The adversary needs context labels, and these examples have none.")
         require_enough(self.examples, self._ways, self.shots, self.queries)
@@ -120,8 +122,8 @@ class Episodes:
     def _task(self, number: int) -> Batch:
         rng = np.random.default_rng([self.seed, _TASKS, number])
         seed = rng.integers(2**31, dtype=np.int32)
-        within = rng.random() < self.within_context
-        pools = self._pools_of_one_context(rng) if within else []
+        is_within = rng.random() < self.within_context
+        pools = within.draw(self._by_context, self._ways, rng) if is_within else []
         if not pools:
             chosen = rng.choice(len(self._by_class), self._ways, replace=False)
             pools = [self._by_class[label] for label in chosen]
@@ -147,21 +149,6 @@ class Episodes:
         support = rng.choice(pool[inside], self.shots, replace=False)
         return np.concatenate([support, rng.choice(pool[~inside], self.queries, replace=False)])
 
-    def _pools_of_one_context(self, rng: np.random.Generator) -> list[np.ndarray]:
-        """The rows of `ways` classes within a context. Empty if the contexts cannot give that."""
-        if not self._by_context:
-            return []
-        pools: dict[int, np.ndarray] = {}
-        # Contexts come up in proportion to their classes, so every class is drawn about as often.
-        sizes = np.array([len(classes) for classes in self._by_context])
-        for context in np.argsort(rng.exponential(size=len(sizes)) / sizes):
-            classes = self._by_context[context]
-            for position in rng.permutation(len(classes)):
-                pools.setdefault(*classes[position])
-                if len(pools) == self._ways:
-                    return list(pools.values())
-        return []
-
     def _swapped(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         inputs = self.examples.inputs(rows)
         if rng.random() < self.swap_context and self._looks:
@@ -180,26 +167,13 @@ class Episodes:
         return group_rows(self.examples.labels)
 
     @functools.cached_property
-    def _by_context(self) -> list[list[tuple[int, np.ndarray]]]:
-        """For each context, the label and rows of each class that is large enough there."""
-        context = self.examples.main_context
-        if context is None or self.examples.conditions is not None:
-            return []
-        codes, labels = context.codes, self.examples.labels
-        found: dict[int, list[tuple[int, np.ndarray]]] = {}
-        for rows in group_rows(codes * len(self.examples.class_names) + labels):
-            if len(rows) >= self.shots + self.queries:
-                found.setdefault(codes[rows[0]], []).append((labels[rows[0]], rows))
-        return list(found.values())
+    def _by_context(self) -> within.Pools:
+        return within.pools_by_context(self.examples, self.shots + self.queries)
 
     @functools.cached_property
     def _looks(self) -> swapping.Looks | None:
-        context, labels = self.examples.main_context, self.examples.labels
-        if context is None:
-            return None
-        known = (rows for rows in group_rows(context.codes) if context.codes[rows[0]] >= 0)
-        varied = [rows for rows in known if len(set(labels[rows])) >= self.ways]
-        return swapping.Looks(self.examples, varied) if len(varied) > 1 else None
+        groups = swapping.contexts_with_a_look(self.examples, self.ways)
+        return swapping.Looks(self.examples, groups) if groups else None
 
     @functools.cached_property
     def _context_targets(self) -> np.ndarray:
@@ -217,17 +191,19 @@ def require_enough(
     """Names the classes that are too few, or too small, for such episodes."""
     names, unit = examples.class_names, examples.unit
     if len(names) < ways:
-        raise InputError(
-            f"{where} has {len(names)} {unit} ({some(names)}), but {ways} are needed. "
-            f"Add {unit}, or lower --ways."
+        raise ShortageError(
+            f"{where} has {len(names)} {unit} ({some(names)}), but {ways} are needed.",
+            f"Add {unit}" + (f", or pass --ways={len(names)}." if len(names) > 1 else "."),
         )
     counts = np.bincount(examples.labels)
     short = [f"{names[c]} has {counts[c]}" for c in np.flatnonzero(counts < shots + queries)]
     if short:
-        raise InputError(
+        fewer = min(shots, counts.min() - 1)
+        flags = f", or pass --shots={fewer} --queries={counts.min() - fewer}"
+        raise ShortageError(
             f"{where} has {unit} with fewer than the {shots + queries} examples needed ({shots} "
-            f"shots + {queries} queries): {some(short)}. Add examples, or lower --shots or "
-            "--queries."
+            f"shots + {queries} queries): {some(short)}.",
+            f"Add examples{flags if fewer else ''}.",
         )
     if examples.conditions is not None:
         uniform = [
@@ -236,9 +212,10 @@ def require_enough(
             if not len(_support_conditions(examples.conditions[rows], shots, queries))
         ]
         if uniform:
-            raise InputError(
+            raise ShortageError(
                 f"A task needs {shots} examples of one condition and {queries} of others, which "
-                f"{some(uniform)} cannot give. Lower --shots or --queries, or drop --condition."
+                f"{some(uniform)} cannot give.",
+                "Add examples, or drop --condition.",
             )
 
 

@@ -8,17 +8,32 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import files
+from ca_keras.context import plan
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least
 from ca_keras.evaluation.probe import probe
 from ca_keras.evaluation.scores import evaluate
+from ca_keras.files import Number
 from ca_keras.meta.scoring import interval, spell
-from ca_keras.training import preparing, presets
-from ca_keras.training.trainer import train
+from ca_keras.training import preparing, presets, unused
+from ca_keras.training import run as runs
+from ca_keras.training.trainer import carry_out
 
 FORMAT_VERSION = 1
 RESULT = "comparison.json"
 ARMS = {"context_agnostic": "with context labels", "baseline": "without context labels"}
+_ARM = {
+    "score": Number,
+    "by_context": {str: Number},
+    "probe": [{"context": str, "metric": str, "score": Number, "chance": Number}],
+}
+_ENTRIES = {
+    "metric": str,
+    "verdict": str,
+    "difference": Number,
+    "ci95": Number | None,
+    "splits": [{"seed": int, **dict.fromkeys(ARMS, _ARM)}],
+}
 
 
 def compare(
@@ -58,25 +73,25 @@ def compare(
             "compare needs context labels: a folder context/class/image, a context column or "
             "--context, and no --nocontext."
         )
-    files.require_unused(folder, "--run")
-    if (folder / "run.json").exists():
+    if (folder / runs.DESCRIPTION).exists():
         raise InputError(f"{folder} holds a single run. Choose a new folder for --run.")
+    files.require_unused(folder, "--run", ["*"] if has_begun(folder) else [])
+    unused.announce(settings, chosen, examples, body)
+    prepared = examples
     if not chosen.backbone:  # Once for all runs. A backbone's features have their own cache.
-        examples = preparing.prepare(examples, chosen, body, None, skip_unreadable)
-    changes: dict[str, dict[str, Any]] = {
-        # Left to choose, `train` might ignore the contexts, and the pair would be one run twice.
-        "context_agnostic": {"within_context": 1.0} if chosen.within_context is None else {},
-        "baseline": {"nocontext": True, "context_weight": None},
-    }
+        prepared = preparing.prepare(examples, chosen, body, None, skip_unreadable)
     with files.claimed(folder, wait=False, writes=_is_chief()):
         splits: list[dict[str, Any]] = []
         for seed in range(chosen.seed, chosen.seed + seeds):
             splits.append({"seed": seed})
-            for arm, words in ARMS.items():
+            given = {**settings, "seed": seed}
+            # Both runs must have the same split, which depends on the number of queries.
+            given["queries"] = presets.resolve(prepared, given).queries
+            for (arm, words), own in zip(ARMS.items(), plan.paired_settings(chosen), strict=True):
                 log.info("Pair %d of %d, %s.", len(splits), seeds, words)
-                own = {**settings, **changes[arm], "seed": seed}
                 place = folder / f"seed-{seed}" / arm
-                run = train(examples, place, body=body, skip_unreadable=skip_unreadable, **own)
+                resolved = presets.resolve(prepared, given | own)
+                run = carry_out(resolved, prepared, place, body, skip_unreadable)
                 score = evaluate(run, episodes=episodes)
                 splits[-1][arm] = {
                     "score": score.mean,
@@ -88,6 +103,25 @@ def compare(
         if _is_chief():
             files.write_json(folder / RESULT, {"format_version": FORMAT_VERSION, **result})
     return result
+
+
+def has_begun(folder: Path) -> bool:
+    """Whether a folder holds a comparison, finished or not."""
+    return (folder / RESULT).exists() or any(folder.glob("seed-*/context_agnostic"))
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    """What `compare` stored."""
+    path, remedy = folder / RESULT, "Run the same compare command again, which keeps its runs."
+    if not path.exists():
+        raise InputError(f"The comparison {folder} is not finished. {remedy}")
+    found = files.read_json(path, remedy)
+    files.require_form(found, {"format_version": int}, path, remedy)
+    files.require_format(f"The comparison {folder}", found["format_version"], FORMAT_VERSION)
+    files.require_form(found, _ENTRIES, path, remedy)
+    if not found["splits"]:
+        raise InputError(f"{path} is damaged: it has no splits. {remedy}")
+    return found
 
 
 def summarise(splits: list[dict[str, Any]], metric: str) -> dict[str, Any]:

@@ -4,11 +4,10 @@ import numpy as np
 
 from ca_keras import files
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError
+from ca_keras.errors import InputError, log
 from ca_keras.meta import scoring
 from ca_keras.meta.scoring import Score
 from ca_keras.training import building
-from ca_keras.training import run as runs
 from ca_keras.training.run import Run
 
 
@@ -40,12 +39,12 @@ def evaluate(
         skip_unreadable: Leaves out images that cannot be decoded.
     """
     run = run if isinstance(run, Run) else Run(run)
-    data = (
-        run._examples(runs.TEST) if examples is None else run._prepared(examples, skip_unreadable)
-    )
+    data = run.test_examples if examples is None else run.prepare(examples, skip_unreadable)
     if (data.targets is None) == bool(run.learner.regressed):
         kind = "regresses, and needs --target" if run.learner.regressed else "classifies"
         raise InputError(f"The data does not suit this run, which {kind}.")
+    if ways is not None and data.targets is not None:
+        log.warning("--ways has no effect: a regression task has no classes.")
     if within_context and data.targets is None:
         data = _large_contexts(data, ways or run.settings.ways)
     drawn = building.scored_episodes(
@@ -64,7 +63,9 @@ def _large_contexts(examples: Examples, ways: int) -> Examples:
     context = examples.main_context
     codes = np.full(len(examples), -1) if context is None else context.codes
     owners = np.unique(np.stack([codes, examples.labels])[:, codes >= 0], axis=1)[0]
-    large = np.flatnonzero(np.bincount(owners) >= ways)
+    sizes = np.bincount(owners, minlength=1)
+    large = np.flatnonzero(sizes >= ways)
     if not len(large):
-        raise InputError(f"No context has {ways} classes. Lower --ways, or drop --within_context.")
+        fewer = f", or pass --ways={sizes.max()}" if sizes.max() > 1 else ""
+        raise InputError(f"No context has {ways} classes. Drop --within_context{fewer}.")
     return examples.take(np.isin(codes, large))

@@ -1,6 +1,8 @@
 """Checkpoints: all of a learner's state, with the run's history, in one atomic file each."""
 
 import dataclasses
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,17 @@ import keras
 import numpy as np
 
 from ca_keras import files
-from ca_keras.errors import InputError, log
+from ca_keras.errors import InputError, log, quietly, some
 from ca_keras.meta.learner import Learner
 
 BEST = "best.npz"
+_PROGRESS: dict[str, Any] = {
+    "step": int,
+    "history": [{"step": int, str: files.Number}],
+    "best": dict | None,
+    "seconds": files.Number,
+    "timed_steps": int,
+}
 
 
 @dataclasses.dataclass
@@ -45,33 +54,71 @@ def save(folder: Path, learner: Learner, progress: Progress, *, is_best: bool = 
         path.unlink()
 
 
-def read_latest(folder: Path, *, best: bool = False) -> tuple[dict[str, np.ndarray], Progress]:
-    """The newest checkpoint that is whole, or first the best one. No arrays if there is none."""
-    paths = [*folder.glob(BEST)] * best + _listed(folder)
+def read_latest(
+    folder: Path, *, best: bool = False, needed: Mapping[str, keras.Variable] | None = None
+) -> tuple[dict[str, np.ndarray], Progress]:
+    """The newest checkpoint that is whole, or first the best one. No arrays if there is none.
+
+    A checkpoint that has no value for one of the `needed` variables is not whole.
+    """
+    newest, chosen = _listed(folder), list(folder.glob(BEST))
+    paths = chosen + newest if best else newest + chosen
     for path in paths:
         try:
-            arrays, notes = files.read_arrays(path)
+            arrays, progress = _read(path, needed or {})
         except InputError as error:
             log.warning("%s Falling back to another checkpoint.", error)
-        else:
-            return arrays, Progress(**notes)
+            continue
+        if best and not chosen and progress.best:
+            log.warning("%s is missing. Falling back to another checkpoint.", folder / BEST)
+        return arrays, progress
     if paths:
-        raise InputError(f"Every checkpoint in {folder} is damaged. Restore one, or start anew.")
+        raise InputError(
+            f"Every checkpoint in {folder} is damaged. Restore one from a backup, or train again "
+            "with another --run."
+        )
     return {}, Progress()
 
 
-def restore(learner: Learner, arrays: dict[str, np.ndarray], *, optimiser: bool = True) -> None:
-    """Gives a learner the state in a checkpoint."""
-    for name, variable in _state(learner).items():
-        if name in arrays and (optimiser or name.startswith("weight")):
-            variable.assign(arrays[name])
+def restore(
+    folder: Path, learner: Learner, *, best: bool = False, optimiser: bool = True
+) -> Progress | None:
+    """Gives a learner the state that `read_latest` finds. None if there is no checkpoint."""
+    state = {n: v for n, v in _state(learner).items() if optimiser or n.startswith("weight")}
+    arrays, progress = read_latest(folder, best=best, needed=state)
+    for name, variable in state.items() if arrays else ():
+        variable.assign(arrays[name])
+    return progress if arrays else None
+
+
+def has_same_frozen_weights(folder: Path, learner: Learner) -> bool:
+    """Whether the weights that training never changes are those in the newest checkpoint."""
+    with quietly():
+        arrays, _ = read_latest(folder)
+    frozen = {f"weight/{name}": variable for name, variable in learner.pure.frozen.items()}
+    return all(
+        arrays[name].shape == frozen[name].shape
+        and np.allclose(arrays[name], frozen[name].numpy(), 1e-4, 1e-6)
+        for name in frozen.keys() & arrays.keys()
+    )
+
+
+def _read(
+    path: Path, needed: Mapping[str, keras.Variable]
+) -> tuple[dict[str, np.ndarray], Progress]:
+    arrays, notes = files.read_arrays(path)
+    files.require_form(notes, _PROGRESS, path, "")
+    lacking = [n for n, v in needed.items() if n not in arrays or arrays[n].shape != v.shape]
+    if lacking or not arrays:
+        raise InputError(f"{path} is damaged: it lacks {some(lacking, 3) or 'all weights'}.")
+    return arrays, Progress(**{name: notes.get(name) for name in _PROGRESS})
 
 
 def divergence(step: int) -> InputError:
     """The error that ends a run whose numbers are no longer finite."""
     return InputError(
         f"Training diverged at step {step}: the loss or the weights are not finite. The last good "
-        "checkpoint is kept. Start a new run with a lower --inner_rate or --outer_rate."
+        "checkpoint is kept. Choose another --run, with a lower --inner_rate or --outer_rate."
     )
 
 
@@ -86,7 +133,9 @@ def _state(learner: Learner) -> dict[str, keras.Variable]:
 
 
 def _listed(folder: Path) -> list[Path]:
-    return sorted(folder.glob("checkpoint-*[0-9].npz"), key=_step_of, reverse=True)
+    paths = folder.glob("checkpoint-*.npz")
+    own = (path for path in paths if re.fullmatch(r"checkpoint-[0-9]+", path.stem))
+    return sorted(own, key=_step_of, reverse=True)
 
 
 def _step_of(path: Path) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from ca_keras import files
 from ca_keras import progress as bars
 from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import InputError, log
@@ -91,8 +92,11 @@ class Loop:
         done.history.append(entry)
         done.best = entry if is_best else done.best
         self._save(is_best)
-        writer = tf.summary.create_file_writer(str(self.folder / "logs"))
-        with contextlib.closing(writer), writer.as_default(done.step):
+        with (
+            files.needing_room(place := self.folder / "logs"),
+            contextlib.closing(tf.summary.create_file_writer(str(place))) as writer,
+            writer.as_default(done.step),
+        ):
             tf.summary.scalar(f"validation/{found.metric}", found.mean)
             for name, value in logs.items():
                 tf.summary.scalar(f"train/{name}", value)

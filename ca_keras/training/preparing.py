@@ -1,14 +1,14 @@
 """From a user's examples to three checked parts that a learner can take."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Iterator
 
 import keras
-import numpy as np
 
 from ca_keras.data import splits
 from ca_keras.data.examples import Examples
 from ca_keras.episodes.drawing import require_enough
-from ca_keras.errors import InputError, log
+from ca_keras.errors import InputError, ShortageError, log, quietly
 from ca_keras.networks import embedding
 from ca_keras.training.settings import Settings
 
@@ -21,24 +21,75 @@ def prepare(
     skip_unreadable: bool,
 ) -> Examples:
     """Decodes or embeds the examples. Too few of them are refused first, since that is quick."""
-    checked_split(examples, settings)
+    with quietly():
+        checked_split(examples, settings)
     if backbone is not None:
         return embedding.embed(backbone, examples, skip_unreadable=skip_unreadable)
     if not examples.is_encoded:
         return examples
     shape = (settings.image_size, settings.image_size, settings.channels)
-    declared: Any = getattr(body, "input_shape", (None, None))[1:]
-    return examples.decoded(declared if all(declared) else shape, skip_unreadable=skip_unreadable)
+    return examples.decoded(declared_shape(body) or shape, skip_unreadable=skip_unreadable)
+
+
+def declared_shape(body: keras.Model | None) -> tuple[int, ...] | None:
+    """The shape of one input, if the body fixes it."""
+    shape = getattr(body, "input_shape", None)
+    return shape[1:] if isinstance(shape, tuple) and shape[1:] and all(shape[1:]) else None
 
 
 def checked_split(examples: Examples, settings: Settings) -> splits.Split:
     """The run's split, in which every part can fill an episode."""
-    s = settings
     if examples.targets is not None and len(examples.class_names) == 1:
         raise InputError(
             "Regression needs several tasks to learn from, such as people or sites. "
             "Name the column that tells them apart with --context."
         )
+    try:
+        return _split(examples, settings)
+    except ShortageError as error:
+        options = [f"pass {flags}" for flags in _flags_that_fit(examples, settings)]
+        if fits(dataclasses.replace(examples, conditions=None), settings):
+            options.append("drop --condition")
+        remedy = ", or ".join([*options, "add data"])
+        raise ShortageError(error.cause, f"{remedy[0].upper()}{remedy[1:]}.") from error
+
+
+def fits(examples: Examples, settings: Settings) -> bool:
+    """Whether the examples are enough for these settings."""
+    try:
+        with quietly():
+            _split(examples, settings)
+    except InputError:
+        return False
+    return True
+
+
+def raised_to_fit(examples: Examples, settings: Settings, name: str, most: int) -> Settings:
+    """Settings that fit, with one of them raised towards `most` as far as they still do."""
+    while (least := getattr(settings, name)) < most:
+        middle = (least + most + 1) // 2
+        if fits(examples, tried := dataclasses.replace(settings, **{name: middle})):
+            settings = tried
+        else:
+            most = middle - 1
+    return settings
+
+
+def _flags_that_fit(examples: Examples, asked: Settings) -> Iterator[str]:
+    """For the asked split and for one by class, the flags of the largest episodes that fit."""
+    smallest = {"ways": 2} if examples.targets is None else {}
+    smallest |= {"shots": 1, "queries": 1}
+    is_by_class = asked.split == "class" or not (examples.contexts or examples.parts is not None)
+    for by in [asked.split] if is_by_class else [asked.split, "class"]:
+        found = dataclasses.replace(asked, split=by, **smallest)  # type: ignore[arg-type]
+        if fits(examples, found):
+            for name in smallest:
+                found = raised_to_fit(examples, found, name, getattr(asked, name))
+            changed = (n for n in ("split", *smallest) if getattr(found, n) != getattr(asked, n))
+            yield " ".join(f"--{name}={getattr(found, name)}" for name in changed)
+
+
+def _split(examples: Examples, s: Settings) -> splits.Split:
     ways = s.ways if examples.targets is None else 1
     require_enough(examples, ways, s.shots, s.queries)
     sizes = {"ways": ways, "per_class": s.shots + s.queries, "seed": s.seed}
@@ -52,9 +103,3 @@ def checked_split(examples: Examples, settings: Settings) -> splits.Split:
     for name, part in parts._asdict().items():
         require_enough(part, ways, s.shots, s.queries if name == "train" else 1, f"The {name} part")
     return parts
-
-
-def sample_of(examples: Examples, most: int = 2000, most_bytes: int = 2**25) -> Examples:
-    """A fixed random sample, for the probe and the report."""
-    count = min(most, max(most_bytes // examples.store[0].nbytes, 50))
-    return examples.take(np.sort(np.random.default_rng(0).permutation(len(examples))[:count]))

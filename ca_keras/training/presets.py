@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ca_keras.context import plan
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, require_choice
+from ca_keras.errors import log, require_choice
+from ca_keras.training import preparing
 from ca_keras.training.settings import Settings
 
 Values = dict[str, Any]
@@ -48,21 +50,20 @@ def resolve(examples: Examples, given: Values) -> Settings:
     values = _for_data(examples, asked)
     if asked.preset == "paper":
         values |= _paper(examples, asked)
-    if asked.nocontext or not examples.contexts:
-        if given.get("context_weight"):
-            raise InputError(
-                "--context_weight needs context labels. Add them to the data, and drop --nocontext."
-            )
-        values["context_weight"] = 0.0
-    if asked.nocontext:
-        values["within_context"] = given["within_context"] = 0.0
-        given.pop("swap_context", None)
-    settings = Settings(**values | given)
-    if "queries" in given:
-        return settings
-    # Small classes get by with fewer queries than the preset would like.
+    settings = Settings(**values | given | plan.forced_settings(given, examples))
+    return settings if "queries" in given else _with_fewer_queries(examples, settings)
+
+
+def _with_fewer_queries(examples: Examples, settings: Settings) -> Settings:
+    """Small classes, and classes that a split cuts up, get by with fewer than the preset's."""
     spare = int(np.bincount(examples.labels).min()) - settings.shots
-    return dataclasses.replace(settings, queries=max(min(settings.queries, spare), 1))
+    settings = dataclasses.replace(settings, queries=max(min(settings.queries, spare), 1))
+    fewest = dataclasses.replace(settings, queries=1)
+    if preparing.fits(examples, settings) or not preparing.fits(examples, fewest):
+        return settings
+    settings = preparing.raised_to_fit(examples, fewest, "queries", settings.queries)
+    log.info("Using --queries=%d, since the split leaves too few for more.", settings.queries)
+    return settings
 
 
 def _for_data(examples: Examples, asked: Settings) -> Values:
@@ -87,7 +88,7 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
 
 def _paper(examples: Examples, asked: Settings) -> Values:
     """The reference settings of each learner, and the literal adversary of Perrett et al."""
-    values: Values = {"head": "fixed", "within_context": 0.0, "context_weight": 1.0}
+    values: Values = {"head": "fixed", **plan.PAPER}
     values |= {"validate_every": 500, "augment": (), "inner_steps": 5, "first_order": False}
     if asked.learner != "reptile":
         values |= {

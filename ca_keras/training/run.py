@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import typing
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from ca_keras import files
+from ca_keras.context import plan as plans
 from ca_keras.data import storage
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, require_choice
+from ca_keras.errors import InputError, log, require_choice, some
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import embedding, loading
@@ -22,6 +24,21 @@ from ca_keras.training.settings import Settings
 FORMAT_VERSION = 1
 CHECKPOINTS = ("best", "last")
 DESCRIPTION, BACKBONE, TEST, SAMPLE = "run.json", "backbone.keras", "test", "train_sample"
+_RESTORE = "Restore it from a backup, or train again with another --run."
+_TRAIN_AGAIN = "Run the same train command again to restore it."
+_ENTRIES = {
+    "settings": {"learner": str, "seed": files.Number, "shots": files.Number},
+    "data": {str: int | str},
+    "takes_images": bool,
+    "reading": {"columns": [str], "target": [str], "context": [str]},
+    "learner": {"class_name": str, "config": dict},
+}
+# Entries that the earliest runs of this format do not have.
+_LATER_ENTRIES = {
+    "plan": {"within_context": files.Number},
+    "digests": {str: str},
+    "backbone_file": str,
+}
 
 
 class Run:
@@ -39,8 +56,8 @@ class Run:
     def __init__(self, path: files.PathLike, checkpoint: str = "best") -> None:
         require_choice("checkpoint", checkpoint, CHECKPOINTS)
         self.path = files.existing(path, "The run")
-        self._description = read_description(self.path)
-        self.settings = Settings(**self._description["settings"])
+        self.description = _read_description(self.path)
+        self.settings: Settings = _from_fields(Settings, self.description, "settings", self.path)
         self._checkpoint = checkpoint
 
     def __repr__(self) -> str:
@@ -49,7 +66,9 @@ class Run:
     @functools.cached_property
     def learner(self) -> Learner:
         """The learner, with the weights of the chosen checkpoint."""
-        return self._restored(loading.rebuild(self._description["learner"], self.path))
+        learner = loading.rebuild(self.description["learner"], self.path)
+        files.require_form(learner, Learner, self.path / DESCRIPTION, _RESTORE, "/learner")
+        return self.restore(learner)
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -70,22 +89,81 @@ class Run:
 
     def adapt(self, support: Examples, *, skip_unreadable: bool = False) -> Predictor:
         """Fine-tunes a copy of the learner on a few examples, with any number per class."""
-        adapted = self.learner.adapt(self._prepared(support, skip_unreadable))
+        adapted = self.learner.adapt(self.prepare(support, skip_unreadable))
+        if support.targets is not None and len(support.class_names) > 1:
+            log.warning(
+                "The support has rows of %d tasks (%s), so the predictor fits their mixture. "
+                "Keep the rows of one task to fit that one.",
+                *(len(support.class_names), some(support.class_names)),
+            )
         network = adapted.network
         if self._backbone is not None:
+            # Keras refuses two layers of one name, and gives the same ones out in each process.
+            self._backbone.name, network.name = "backbone", "adapted"
             network = keras.Sequential(
                 [keras.Input(self._backbone.input_shape[1:]), self._backbone, network]
             )
-        takes_images, columns = self._description["takes_images"], self._reading["columns"]
+        takes_images, columns = self.description["takes_images"], self.reading["columns"]
         source = f"run {self.path.resolve().name}, {self._checkpoint} checkpoint"
         return Predictor(network, adapted.class_names, takes_images, columns, source)
 
-    # For the library's own use.
+    # For the library's other packages. None of these is part of the public API.
+
+    @functools.cached_property
+    def plan(self) -> plans.Plan:
+        """What context labels changed in training."""
+        if "plan" in self.description:
+            return _from_fields(plans.Plan, self.description, "plan", self.path)
+        return plans.recover(self.settings_as_trained, self.training_sample)
 
     @property
-    def _reading(self) -> dict[str, Any]:
-        """The columns that the training data was read with."""
-        return self._description["reading"]
+    def settings_as_trained(self) -> Settings:
+        """`settings`, in which a run from before there was swapping does not swap."""
+        knew_swaps = "swap_context" in self.description["settings"]
+        return self.settings if knew_swaps else dataclasses.replace(self.settings, swap_context=0.0)
+
+    @property
+    def reading(self) -> dict[str, list[str]]:
+        """The `columns`, `target` and `context` that the training data was read with."""
+        return self.description["reading"]
+
+    @property
+    def test_examples(self) -> Examples:
+        """The test split, as the learner takes it."""
+        return self._stored_examples(TEST)
+
+    @property
+    def training_sample(self) -> Examples:
+        """A fixed sample of the training split, as the learner takes it."""
+        return self._stored_examples(SAMPLE)
+
+    def prepare(self, examples: Examples, skip_unreadable: bool) -> Examples:
+        """Other examples as the learner takes them: decoded, or embedded by the backbone."""
+        own, given = self.reading["target"], examples.target_names
+        if own and given and [n.casefold() for n in own] != [n.casefold() for n in given]:
+            raise InputError(
+                f"This run predicts {some(own)}, not {some(given)}. Pass --target={','.join(own)}, "
+                "or train another run."
+            )
+        examples = examples.with_columns(self.reading["columns"])
+        if self._backbone is not None:
+            return embedding.embed(self._backbone, examples, skip_unreadable=skip_unreadable)
+        return examples.decoded(self.learner.example_shape, skip_unreadable=skip_unreadable)
+
+    def restore(self, learner: Learner) -> Learner:
+        """Gives a learner of this run's form the weights of the chosen checkpoint."""
+        is_best = self._checkpoint != "last"
+        if checkpoints.restore(self.path, learner, best=is_best, optimiser=False) is None:
+            raise InputError(f"{self.path} has no checkpoint yet. Run train again to go on.")
+        return learner
+
+    def has_its_backbone(self) -> bool:
+        """Whether the backbone's file is the one that training wrote, as far as is known."""
+        path = self.path / BACKBONE
+        if not path.is_file():
+            return False
+        recorded = self.description.get("backbone_file")
+        return recorded is None or recorded == files.digest(path)
 
     @functools.cached_property
     def _progress(self) -> checkpoints.Progress:
@@ -93,51 +171,47 @@ class Run:
 
     @functools.cached_property
     def _backbone(self) -> keras.Model | None:
-        return loading.load(self.path / BACKBONE) if self.settings.backbone else None
+        if not self.settings.backbone:
+            return None
+        if not self.has_its_backbone():
+            raise InputError(
+                f"{self.path / BACKBONE} is missing, or is not the one that this run was trained "
+                f"over. {_TRAIN_AGAIN}"
+            )
+        return loading.load(self.path / BACKBONE)
 
-    def _examples(self, name: str) -> Examples:
+    def _stored_examples(self, name: str) -> Examples:
+        for suffix in (".npy", ".npz"):
+            if not (path := self.path / f"{name}{suffix}").is_file():
+                raise InputError(f"{path} is missing. {_TRAIN_AGAIN}")
         return storage.load_examples(self.path / name)
 
-    def _prepared(self, examples: Examples, skip_unreadable: bool) -> Examples:
-        """The examples as the learner takes them: decoded, or embedded by the backbone."""
-        examples = examples.with_columns(self._reading["columns"])
-        if self._backbone is not None:
-            return embedding.embed(self._backbone, examples, skip_unreadable=skip_unreadable)
-        return examples.decoded(self.learner.example_shape, skip_unreadable=skip_unreadable)
 
-    def _restored(self, learner: Learner) -> Learner:
-        arrays, _ = checkpoints.read_latest(self.path, best=self._checkpoint != "last")
-        if not arrays:
-            raise InputError(f"{self.path} has no checkpoint yet. Run train again to go on.")
-        checkpoints.restore(learner, arrays, optimiser=False)
-        return learner
-
-
-def read_description(folder: Path) -> dict[str, Any]:
-    """The content of a run's `run.json`."""
-    if not (folder / DESCRIPTION).is_file():
+def _read_description(folder: Path) -> dict[str, Any]:
+    path = folder / DESCRIPTION
+    if not path.is_file():
         raise InputError(f"{folder} is not a run: it has no {DESCRIPTION}. Check --run.")
-    description = files.read_json(folder / DESCRIPTION)
+    description = files.read_json(path, _RESTORE)
+    files.require_form(description, {"format_version": int}, path, _RESTORE)
     files.require_format(f"The run {folder}", description["format_version"], FORMAT_VERSION)
+    added = {name: form for name, form in _LATER_ENTRIES.items() if name in description}
+    files.require_form(description, _ENTRIES | added, path, _RESTORE)
     return description
 
 
-def require_same(folder: Path, settings: Settings, data: dict[str, Any]) -> None:
-    """Refuses to resume with other settings or other data, and names the difference."""
-    stored = read_description(folder)
-    old, new = dataclasses.asdict(Settings(**stored["settings"])), dataclasses.asdict(settings)
-    changed = [
-        f"{name} was {old[name]!r} and is now {new[name]!r}"
-        for name in old
-        if old[name] != new[name] and name not in ("iterations", "execution")
-    ]
-    changed = changed or [
-        f"the data's {name} changed" + f" from {was} to {data[name]}" * isinstance(was, int)
-        for name, was in stored["data"].items()
-        if name in data and was != data[name]
-    ]
-    if changed:
-        raise InputError(
-            f"{folder} holds a different run: {'; '.join(changed[:4])}. "
-            "Use the same settings and data to resume it, or choose another --run."
-        )
+def _from_fields(kind: type[Any], description: dict[str, Any], entry: str, folder: Path) -> Any:
+    """A dataclass from an entry. A field that was added since it was stored has its default."""
+    path, stored = folder / DESCRIPTION, description[entry]
+    forms = {n: _form_of(hint) for n, hint in typing.get_type_hints(kind).items() if n in stored}
+    files.require_form(stored, forms, path, _RESTORE, f"/{entry}")
+    try:
+        return kind(**stored)
+    except (TypeError, InputError) as error:
+        raise InputError(f"{path} is damaged ({str(error).rstrip('.')}). {_RESTORE}") from error
+
+
+def _form_of(hint: Any) -> Any:
+    """What a field of this type may be in JSON."""
+    if typing.get_origin(hint) is tuple:
+        return [str]
+    return hint | files.Number if {hint, *typing.get_args(hint)} & {int, float, bool} else hint

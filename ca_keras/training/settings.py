@@ -49,8 +49,9 @@ class Settings:
 
     backbone: str | None = _setting(
         None,
-        "Learns over the cached features of a frozen network: dinov2-small, resnet18, resnet50, "
-        "inception_v3, a keras-hub handle or a .keras file.",
+        "Learns over the cached features of a frozen network: dinov2-small, siglip2-base, "
+        "resnet18, resnet50, inception_v3, a keras-hub handle or a .keras file. Join several "
+        "with +.",
     )
     network: str = _setting(
         "conv4",
@@ -89,6 +90,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", tuple(self.augment))
+        object.__setattr__(self, "backbone", self.backbone and str(self.backbone))
         for field in dataclasses.fields(self):
             value, rules = getattr(self, field.name), field.metadata
             if value is None:

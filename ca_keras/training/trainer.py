@@ -8,14 +8,18 @@ import keras
 import tensorflow as tf
 
 from ca_keras import files
+from ca_keras.context import plan as plans
+from ca_keras.context import probing
 from ca_keras.data import storage
 from ca_keras.data.examples import Examples
+from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log
 from ca_keras.meta.predictor import copy_of
 from ca_keras.networks.backbones import load_backbone
-from ca_keras.training import building, checkpoints, preparing, presets, run
+from ca_keras.training import building, changes, checkpoints, preparing, presets, run, unused
 from ca_keras.training.loop import Loop
 from ca_keras.training.run import Run
+from ca_keras.training.settings import Settings
 
 
 def train(
@@ -28,8 +32,8 @@ def train(
 ) -> Run:
     """Splits the examples and meta-trains, in the scope of any `tf.distribute` strategy.
 
-    The same call again resumes the run, or returns it if it is finished. Other settings or other
-    data are refused, except for more `iterations`.
+    The same call again resumes the run, or returns it if it is finished. Other settings, data,
+    backbone, layers or frozen weights are refused, except for more `iterations`.
 
     Args:
         examples: What to learn from.
@@ -38,33 +42,52 @@ def train(
         skip_unreadable: Leaves out images that cannot be decoded, in place of naming them.
         **settings: Any fields of `Settings`.
     """
-    folder = Path(path)
     chosen = presets.resolve(examples, settings)
-    strategy = tf.distribute.get_strategy()
+    unused.announce(settings, chosen, examples, body)
+    return carry_out(chosen, examples, Path(path), body, skip_unreadable)
+
+
+def train_with(
+    classes: building.Classes, examples: Examples, path: files.PathLike, **settings: Any
+) -> Run:
+    """`train`, with a variant of the learner or of the adversary."""
+    return carry_out(presets.resolve(examples, settings), examples, Path(path), classes=classes)
+
+
+def carry_out(
+    settings: Settings,
+    examples: Examples,
+    folder: Path,
+    body: keras.Model | None = None,
+    skip_unreadable: bool = False,
+    classes: building.Classes = building.STOCK,
+) -> Run:
+    """`train`, once the settings are resolved."""
+    s, strategy = settings, tf.distribute.get_strategy()
     is_chief = strategy.extended.should_checkpoint
-    if chosen.meta_batch % strategy.num_replicas_in_sync:
+    if s.meta_batch % strategy.num_replicas_in_sync:
         raise InputError(
-            f"--meta_batch is {chosen.meta_batch}, but must be a multiple of the "
+            f"--meta_batch is {s.meta_batch}, but must be a multiple of the "
             f"{strategy.num_replicas_in_sync} replicas."
         )
-    if (folder / run.DESCRIPTION).exists():
-        run.require_same(folder, chosen, {})
-    else:
-        files.require_unused(folder, "--run")
-    backbone = load_backbone(chosen.backbone, chosen.image_size) if chosen.backbone else None
-    prepared = preparing.prepare(examples, chosen, body, backbone, skip_unreadable)
-    parts = preparing.checked_split(prepared, chosen)
-    episodes = building.training_episodes(chosen, parts.train)
-    validation = building.scored_episodes(chosen, parts.val)
+    earlier = _earlier_run(folder, s)
+    backbone = _backbone(s)
+    prepared = preparing.prepare(examples, s, body, backbone, skip_unreadable)
+    parts = preparing.checked_split(prepared, s)
+    plan = _plan(earlier, s, parts.train)
+    episodes = building.training_episodes(s, parts.train, plan)
+    validation = building.scored_episodes(s, parts.val)
     own_body = None if body is None else copy_of(body, prepared.input_shape, with_weights=True)
-    learner = building.new_learner(chosen, parts.train, own_body)
+    learner = building.new_learner(s, parts.train, plan, own_body, classes)
     description = {
         "format_version": run.FORMAT_VERSION,
-        "settings": dataclasses.asdict(chosen),
+        "settings": dataclasses.asdict(s),
+        "plan": dataclasses.asdict(plan),
         "data": {
             **prepared.fingerprint(with_inputs=backbone is None),
             "network": str([tuple(weight.shape) for weight in learner.body.weights]),
         },
+        "digests": changes.digests(examples, backbone, own_body),
         "takes_images": examples.are_images,
         "reading": {
             "columns": examples.columns,
@@ -74,24 +97,78 @@ def train(
         "learner": keras.saving.serialize_keras_object(learner),
     }
     with files.claimed(folder, wait=False, writes=is_chief):
-        if (folder / run.DESCRIPTION).exists():
-            run.require_same(folder, chosen, description["data"])
-        elif is_chief:
-            storage.save_examples(parts.test, folder / run.TEST)
-            storage.save_examples(preparing.sample_of(parts.train), folder / run.SAMPLE)
-            if backbone is not None:
-                with files.atomic(folder / run.BACKBONE) as scratch:
-                    backbone.save(scratch)
-        arrays, progress = checkpoints.read_latest(folder)
-        if progress.step < chosen.iterations:
-            if is_chief:
-                files.write_json(folder / run.DESCRIPTION, description)
+        if earlier := _earlier_run(folder, s):  # Another process may have started it meanwhile.
+            changes.require_same_inputs(earlier, description, learner, parts)
+            description["digests"] |= earlier.description.get("digests", {})
+        progress = checkpoints.restore(folder, learner) or checkpoints.Progress()
+        is_finished = progress.step >= s.iterations
+        if is_chief:
+            added = _store_inputs(folder, earlier, parts, backbone)
+            kept = earlier.description if earlier and is_finished else description
+            if not earlier or kept | added != earlier.description:
+                files.write_json(folder / run.DESCRIPTION, kept | added)
+        if not is_finished:
             sizes = (f"{len(part.class_names)} {name}" for name, part in parts._asdict().items())
             log.info("%s: %s.", prepared.unit.capitalize(), ", ".join(sizes))
+            plan.announce()
             if progress.step:
                 log.info("Resuming at step %d.", progress.step)
-            checkpoints.restore(learner, arrays)
-            Loop(folder, chosen, learner, progress, validation).run(episodes)
+            Loop(folder, s, learner, progress, validation).run(episodes)
         finished = Run(folder)
-        finished.learner = finished._restored(learner)
+        finished.learner = finished.restore(learner)
     return finished
+
+
+def _earlier_run(folder: Path, settings: Settings) -> Run | None:
+    """The run to resume, or None if the folder is free for a new one."""
+    try:
+        files.require_unused(folder, "--run", [f"{run.TEST}.*", f"{run.SAMPLE}.*", run.BACKBONE])
+    except InputError:
+        if not (folder / run.DESCRIPTION).exists():
+            raise
+        earlier = Run(folder)
+        changes.require_same_settings(earlier, settings)
+        return earlier
+    return None
+
+
+def _backbone(settings: Settings) -> keras.Model | None:
+    if not settings.backbone:
+        return None
+    backbone = load_backbone(settings.backbone, settings.image_size)
+    if (size := backbone.input_shape[1:3]) != (settings.image_size,) * 2:
+        log.info("The backbone takes %d by %d pixels, so --image_size has no effect.", *size)
+    return backbone
+
+
+def _plan(earlier: Run | None, settings: Settings, train: Examples) -> plans.Plan:
+    """A resumed run keeps its plan. If it stored none, all its examples give the same again."""
+    if earlier and "plan" in earlier.description:
+        return earlier.plan
+    return plans.resolve(earlier.settings_as_trained if earlier else settings, train)
+
+
+def _store_inputs(
+    folder: Path, earlier: Run | None, parts: Split, backbone: keras.Model | None
+) -> dict[str, str]:
+    """Writes what evaluating and adapting need, unless it is there and whole.
+
+    Returns:
+        Entries for the run's description.
+    """
+    if not earlier or not _has_its_examples(earlier):
+        storage.save_examples(parts.test, folder / run.TEST)
+        storage.save_examples(probing.sample_of(parts.train), folder / run.SAMPLE)
+    if backbone is None:
+        return {}
+    if not (earlier and "backbone_file" in earlier.description and earlier.has_its_backbone()):
+        with files.atomic(folder / run.BACKBONE) as scratch:
+            backbone.save(scratch)
+    return {"backbone_file": files.digest(folder / run.BACKBONE)}
+
+
+def _has_its_examples(earlier: Run) -> bool:
+    try:
+        return bool(earlier.test_examples and earlier.training_sample)
+    except InputError:
+        return False

@@ -46,9 +46,7 @@ def test_a_plain_folder_of_classes_is_split_by_class(photos, tmp_path):
     for folder in photos.glob("*/*"):
         shutil.copytree(folder, tmp_path / "data" / folder.name)
     run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICKER)
-    assert not set(run._examples("test").class_names) & set(
-        run._examples("train_sample").class_names
-    )
+    assert not set(run.test_examples.class_names) & set(run.training_sample.class_names)
 
 
 @pytest.mark.parametrize("learner", ["maml++", "reptile"])  # MAML is interrupted for real.
