@@ -5,9 +5,9 @@ import colorsys
 import numpy as np
 
 import ca_keras as ca
+from benchmarks.context_table import PLANTED
 from pipelines import alphabets
 
-PLANTED = ("tint", "texture", "stroke")
 _LEVELS = 10
 
 

@@ -1,18 +1,54 @@
 """The recorded context runs as paired gains.
 
-A key is `part/setting/learner/iterations/variant/seed`. An entry holds a run's figures, or names
-the variant that it is the `same_as`.
+A key is `part/setting/learner/iterations/variant/seed`, and a group is a key without its seed. An
+entry holds a run's figures, or names the variant that it is the `same_as`.
 """
 
-import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
-from benchmarks.context_data import PLANTED
-from ca_keras.meta.scoring import interval, spell
-
+PLANTED = ("tint", "texture", "stroke")
 Entry = dict[str, Any]
+
+
+class Gain(NamedTuple):
+    """A variant against its rival.
+
+    Attributes:
+        by_split: The points of accuracy that it gains on each split.
+        pairs: Its run and the rival's, wherever those are two runs. One run gains nothing.
+    """
+
+    by_split: list[float]
+    pairs: list[tuple[Entry, Entry]]
+
+    def mean(self) -> str:
+        """The mean gain."""
+        return signed(np.mean(self.by_split))
+
+    def levels(self) -> tuple[float, float]:
+        """The rival's accuracy and its own over `pairs`, in per cent."""
+        own, rival = 100 * np.mean([[run["accuracy"] for run in pair] for pair in self.pairs], 0)
+        return rival, own
+
+    def cost(self) -> str:
+        """The median ratio of training times, over the pairs that ran on one machine."""
+        ratios = [
+            a["seconds"] / b["seconds"] for a, b in self.pairs if a["machine"] == b["machine"]
+        ]
+        return f"{np.median(ratios):.2f}×" if ratios else ""
+
+    def __str__(self) -> str:
+        if (freedom := len(self.by_split) - 1) < 1:
+            return self.mean()
+        return f"{self.mean()} ± {stats.t.ppf(0.975, freedom) * stats.sem(self.by_split):.1f}"
+
+
+def signed(points: float) -> str:
+    """A difference with its sign, unless it rounds to zero."""
+    return f"{points:+.1f}".replace("-", "−") if round(points, 1) else "0.0"
 
 
 def sibling(key: str, variant: str) -> str:
@@ -23,46 +59,53 @@ def sibling(key: str, variant: str) -> str:
 
 def pair_of(key: str, entry: Entry) -> list[str]:
     """The keys of the two runs whose difference is an entry's gain. Empty if they are one run."""
-    variant = key.split("/")[-2]
-    own = entry.get("same_as", variant)
-    baseline = "paper_baseline" if variant.startswith("paper") else "baseline"
-    return [] if own == baseline else [sibling(key, own), sibling(key, baseline)]
+    own, baseline = _run_behind(key, entry), _rival(key, "baseline")
+    return [] if own == baseline else [own, baseline]
+
+
+def gain(results: dict[str, Entry], group: str, against: str = "baseline") -> Gain:
+    """A group's gain over the variant `against`, on the splits where both are recorded.
+
+    The setting "planted" is the mean of the three kinds, split by split.
+    """
+    kinds = [group.replace("/planted/", f"/{kind}/") for kind in PLANTED]
+    kinds = kinds if "/planted/" in group else [group]
+    found = Gain([], [])
+    for seed in sorted(key.rpartition("/")[2] for key in results if key.startswith(f"{kinds[0]}/")):
+        keys = [(f"{kind}/{seed}", _rival(f"{kind}/{seed}", against)) for kind in kinds]
+        runs = [[_run_behind(key, results.get(key, {})) for key in pair] for pair in keys]
+        differing = [pair for pair in runs if pair[0] != pair[1]]
+        if all(run in results for pair in differing for run in pair):
+            pairs = [(results[own], results[rival]) for own, rival in differing]
+            found.by_split.append(
+                100 * sum(a["accuracy"] - b["accuracy"] for a, b in pairs) / len(kinds)
+            )
+            found.pairs.extend(pairs)
+    return found
 
 
 def print_table(results: dict[str, Entry], against: str) -> None:
-    """Each variant against its baseline, or against the variant `against` in settings that have it.
+    """Each variant against the variant `against`, wherever that was run.
 
     "Differ" counts the pairs that are two runs, and the last three columns describe only those.
-    The setting "planted" is the mean of the three kinds, split by split.
     """
-    groups: dict[str, dict[str, list[list[Entry]]]] = collections.defaultdict(dict)
-    begun = {key.rpartition("/")[0] for key in results}
-    for key, entry in sorted(results.items()):
-        part, setting, *rest, seed = key.split("/")
-        pair, rival = pair_of(key, entry), sibling(key, against)
-        if pair and "paper" not in key and rival.rpartition("/")[0] in begun:
-            pair[1] = rival
-        if "baseline" in key or not results.keys() >= set(pair):
-            continue
-        for name in [setting, "planted"] if setting in PLANTED else [setting]:
-            splits = groups["/".join([part, name, *rest])]
-            splits.setdefault(seed, []).append([results[run] for run in pair])
+    rivals = ("baseline", "paper_baseline", against)
+    groups = {key.rpartition("/")[0] for key in results if key.split("/")[-2] not in rivals}
+    groups |= {group.replace(f"/{PLANTED[0]}/", "/planted/") for group in groups}
     print("| Variant | Splits | Differ | Gain | Worst | Without | With | Time |")
-    for name, splits in sorted(groups.items()):
-        size = len(PLANTED) if "/planted/" in name else 1
-        if whole := [pairs for pairs in splits.values() if len(pairs) == size]:
-            print("", name, *_cells(whole), "", sep=" | ")
+    for group in sorted(groups):
+        found = gain(results, group, against)
+        if found.by_split:
+            cells = [len(found.by_split), len(found.pairs), found, signed(min(found.by_split))]
+            if found.pairs:
+                cells += [*(f"{level:.1f}" for level in found.levels()), found.cost()]
+            print("", group, *cells, "", sep=" | ")
 
 
-def _cells(splits: list[list[list[Entry]]]) -> list[Any]:
-    gains = [
-        np.mean([pair[0]["accuracy"] - pair[1]["accuracy"] if pair else 0 for pair in pairs])
-        for pairs in splits
-    ]
-    differ = [pair for pairs in splits for pair in pairs if pair]
-    cells = [len(splits), len(differ), spell("accuracy", float(np.mean(gains)), interval(gains))]
-    if not differ:
-        return cells
-    levels = [f"{np.mean([pair[side]['accuracy'] for pair in differ]):.1%}" for side in (1, 0)]
-    costs = [a["seconds"] / b["seconds"] for a, b in differ if a["machine"] == b["machine"]]
-    return [*cells, f"{min(gains):.1%}", *levels, f"{np.median(costs):.2f}×" if costs else ""]
+def _rival(key: str, against: str) -> str:
+    is_paper = against == "baseline" and key.split("/")[-2].startswith("paper")
+    return sibling(key, "paper_baseline" if is_paper else against)
+
+
+def _run_behind(key: str, entry: Entry) -> str:
+    return sibling(key, entry["same_as"]) if "same_as" in entry else key

@@ -10,12 +10,13 @@ from absl import flags
 
 from ca_keras import files
 
-_FOLDER = flags.DEFINE_string("results", str(Path(__file__).parent / "results"), "Where to record.")
+COMMITTED = Path(__file__).parent / "results"
+_FOLDER = flags.DEFINE_string("results", str(COMMITTED), "Where to record.")
 
 
-def read(benchmark: str) -> dict[str, Any]:
-    """The entries so far."""
-    path = Path(_FOLDER.value) / f"{benchmark}.json"
+def read(benchmark: str, folder: Path | None = None) -> dict[str, Any]:
+    """The entries so far, by default in the folder that --results names."""
+    path = Path(folder or _FOLDER.value) / f"{benchmark}.json"
     return files.read_json(path) if path.exists() else {}
 
 
