@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALLER ?= $(BIN)/pip install -q
+PYTEST = $(BIN)/pytest -q -n 2 --dist loadfile --durations=10
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow lint
 
 install: $(VENV)/installed
 
@@ -10,7 +12,10 @@ demo: install
 	$(BIN)/ca-keras demo --out=demo
 
 test: $(VENV)/installed-tools
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/installed-tools
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-tools
 	$(BIN)/ruff check .
@@ -19,9 +24,9 @@ lint: $(VENV)/installed-tools
 
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(INSTALLER) -c constraints.txt -e .
 	touch $@
 
 $(VENV)/installed-tools: $(VENV)/installed
-	$(BIN)/pip install -q -c constraints.txt -e '.[pretrained,test,lint]'
+	$(INSTALLER) -c constraints.txt -e '.[pretrained,test,lint]'
 	touch $@

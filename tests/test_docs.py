@@ -1,4 +1,4 @@
-"""Runs every example in the docs, page by page, on small data in the places that they name."""
+"""The docs' examples run, their links lead somewhere, and their figures are the records'."""
 
 import re
 import shlex
@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
+from benchmarks import context_table, tables
 from ca_keras.cli import main
 from ca_keras.networks import backbones
 from ca_keras.training import presets, trainer
-from tests import helpers
+from tests import helpers, journeys
 
 PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"))]
 
@@ -24,10 +25,12 @@ def examples(page):
                 yield shlex.split(line, comments=True)[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(examples(page))], ids=lambda p: p.name
 )
 def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
+    """Each page runs from its top, on small data in the places that the docs name."""
     monkeypatch.chdir(tmp_path)
     helpers.write_folder(helpers.patterns(30), tmp_path / "photos")
     shutil.copytree("photos/c0", "few")
@@ -46,7 +49,58 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
             assert main.run(example) == 0, example
 
 
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_command_is_in_a_journey():
+    lines = [f"{line} " for line in journeys.README + journeys.OTHERS]
+    for command in main.COMMANDS:
+        assert any(line.startswith(f"ca-keras {command} ") for line in lines), command
+
+
+def test_the_results_are_what_the_records_print():
+    """After recording anything: python -m benchmarks.tables"""
+    page = tables.PAGE.read_text()
+    assert page == tables.filled(page)
+    assert sorted(re.findall(r"<!-- table: (\w+)", page)) == sorted(tables.TABLES)
+
+
+def test_figures_with_intervals_come_from_the_results():
+    results = tables.PAGE.read_text()
+    for page in PAGES:
+        figures = re.findall(r"[+−]?[\d.]+ ± \d+\.\d+", page.read_text())
+        assert [figure for figure in figures if figure not in results] == [], page.name
+
+
+def test_a_gain_counts_one_run_twice_as_nothing_and_needs_its_rival():
+    runs = {
+        "baseline/0": {"accuracy": 0.5},
+        "own/0": {"accuracy": 0.6},
+        "default/0": {"same_as": "own"},
+        "default/1": {"same_as": "baseline"},
+        "own/2": {"accuracy": 0.9},
+    }
+    results = {f"final/tint/maml/1/{key}": entry for key, entry in runs.items()}
+
+    def gains(group, against="baseline"):
+        return context_table.gain(results, f"final/{group}", against).by_split
+
+    assert gains("tint/maml/1/default") == pytest.approx([10, 0])
+    assert gains("tint/maml/1/own") == pytest.approx([10])
+    assert gains("tint/maml/1/own", against="default") == [0]
+    assert gains("planted/maml/1/own") == []

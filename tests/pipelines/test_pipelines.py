@@ -11,6 +11,7 @@ from tests import helpers
 SCRIPTS = helpers.ROOT / "pipelines"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["reptile", "catalog"])
 def test_the_tfx_trainer(method, photos, tmp_path):
     keys = {"image": "photo", "label": "sku"}
@@ -47,6 +48,7 @@ def test_final_alphabet_splits_never_touch_what_tuning_saw():
     assert not used() & used(tuning=True)
 
 
+@pytest.mark.slow
 def test_calories_from_synthetic_video(tmp_path):
     silhouettes.write(tmp_path / "data", people=4, frames=35, side=32)
     clips = ca.load_dataset("calories", tmp_path / "data", context="bmi")
