@@ -1,15 +1,14 @@
 """Other forms of the adversary, on MAML. None gained clearly, so the library has none of them."""
 
-import contextlib
-from collections.abc import Iterator
+import functools
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.engine.pure_body import Mode
-from ca_keras.engine.updates import gradients, values_of
+from ca_keras.context.algorithm import context_agnostic_step
+from ca_keras.engine.pure_body import Weights
+from ca_keras.engine.updates import values_of
 from ca_keras.training import building
 
 WEIGHTS = {"ramp": 1.0, "scaled": 0.3, "before_adam": 0.3, "confusion": 0.3, "converged": 0.3}
@@ -18,26 +17,25 @@ WEIGHTS = {"ramp": 1.0, "scaled": 0.3, "before_adam": 0.3, "confusion": 0.3, "co
 class Confusing(ca.ContextAdversary):
     """The body makes the reader unsure rather than wrong. It takes one discrete context."""
 
+    def __init__(self, levels: Any, *, steps: int = 3, batch_size: int = 32, **rest: Any) -> None:
+        # One step on all the examples, which is as long as the steps that it replaces.
+        super().__init__(levels, steps=1, batch_size=steps * batch_size, **rest)
+        self.stride = steps
+
     def reader(self, features: tf.Tensor, truth: tf.Tensor, psi: tf.Tensor) -> tf.Tensor:
         """The logits that the body wants to make uniform."""
         return features @ psi[:-1] + psi[-1]
 
-    def _loop(self, learner: ca.Learner, form: Any, phi: Any, own: Any, *rest: Any) -> Any:
-        inputs, targets, rate, _ = rest
-        start = {name: value[None] for name, value in phi.items()}
-        learned, psi = {name: start[name] for name in learner.pure.trainable}, own[0]
-        targets = tf.reshape(targets, [-1, 1])
-        truth = tf.one_hot(tf.cast(targets[:, 0], tf.int32), self.levels[0])
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch((learned, psi))
-            batch = tf.reshape(inputs, [1, -1, *inputs.shape[2:]])
-            features = learner.pure({**start, **learned}, batch, Mode(form.convolve))[0][0]
-            confusion = -tf.reduce_mean(tf.nn.log_softmax(self.reader(features, truth, psi)))
-            loss, accuracy = self._loss(features @ psi[:-1] + psi[-1], targets)
-        slopes = gradients(tape, confusion, learned)
-        moved = {name: (learned[name] - self.steps * rate * slopes[name])[0] for name in slopes}
-        logs = {"context_loss": loss, "context_accuracy": accuracy}
-        return moved, (psi - 0.1 * tape.gradient(loss, psi), *own[1:]), logs
+    def objective(self, features: tf.Tensor, psi: tf.Tensor, contexts: tf.Tensor) -> Any:
+        """The body descends the confusion, and ψ its usual loss."""
+        truth = tf.one_hot(tf.cast(contexts[:, 0], tf.int32), self.levels[0])
+        logits = self.reader(features, truth, tf.stop_gradient(psi))
+        loss, logs = super().objective(tf.stop_gradient(features), psi, contexts)
+        return loss - self.stride * tf.reduce_mean(tf.nn.log_softmax(logits)), logs
+
+    def descend(self, state: Weights, slope: tf.Tensor) -> Weights:
+        """Plain SGD."""
+        return {**state, "psi": state["psi"] - 0.1 * slope}
 
 
 class Converged(Confusing):
@@ -55,36 +53,37 @@ class Converged(Confusing):
 class Mixing(ca.MAML):
     """Joins the adversarial update and the task update in one of several ways."""
 
-    lead, iterations = "", 1
+    def __init__(self, *arguments: Any, lead: str, iterations: int, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.lead, self.iterations = lead, iterations
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        """One outer step. But for `ramp`, λ is a ratio of the two updates' norms."""
-        if tf.executing_eagerly():
-            return super().train_step(data)
-        slopes, _, logs = self.mean_update(data)
-        variables, before = self.named_variables(), values_of(self.pure.trainable)
-        shift, own_logs = self.adversary.oppose(self, before, data)
-        per_norm = self.adversary.weight / (own_logs["context_update_norm"] + 1e-12)
+    def context_step(self, adversary: ca.ContextAdversary, data: Any) -> Weights:
+        """Algorithm 1 with another last line."""
+        return context_agnostic_step(self, adversary, data, join=Mixing.join)
+
+    def join(self, slopes: Weights, state: Weights, shift: Weights) -> tf.Tensor:
+        """But for `ramp`, λ is a ratio of the two updates' norms."""
+        variables, before = self.pure.trainable, values_of(self.pure.trainable)
+        per_norm = self.adversary.weight / (tf.linalg.global_norm(list(shift.values())) + 1e-12)
         if self.lead in ("before_adam", "confusion", "converged"):
             share = per_norm * tf.linalg.global_norm([slopes[name] for name in shift])
-            slopes |= {name: slopes[name] - share * shift[name] for name in shift}
-        self.optimizer.apply_gradients((g, variables[name]) for name, g in slopes.items())
+            slopes = slopes | {name: slopes[name] - share * shift[name] for name in shift}
+        self.outer_step(slopes, state)
         moved = tf.linalg.global_norm([variables[name].value - before[name] for name in shift])
         progress = tf.cast(self.optimizer.iterations, tf.float32) / self.iterations
         if (share := {"ramp": progress, "scaled": per_norm * moved}.get(self.lead)) is not None:
             for name in shift:
                 variables[name].assign_add(share * shift[name])
-        logs |= {**own_logs, "task_update_norm": moved}
-        return {tracker.name: tracker(logs[tracker.name]) for tracker in self.trackers}
+        return moved
 
 
-@contextlib.contextmanager
-def trying(variant: str, iterations: int) -> Iterator[None]:
-    """Makes `train` use a lead, if the variant is one."""
+def classes(variant: str, iterations: int) -> building.Classes:
+    """The learner and the adversary of a lead, or the library's own for any other variant."""
     if variant not in WEIGHTS:
-        yield
-        return
-    Mixing.lead, Mixing.iterations = variant, iterations
-    adversary = {"confusion": Confusing, "converged": Converged}.get(variant, ca.ContextAdversary)
-    with mock.patch.multiple(building, MAML=Mixing, ContextAdversary=adversary):
-        yield
+        return building.Classes()
+    return building.Classes(
+        learner=functools.partial(Mixing, lead=variant, iterations=iterations),
+        adversary={"confusion": Confusing, "converged": Converged}.get(
+            variant, ca.ContextAdversary
+        ),
+    )

@@ -73,8 +73,9 @@ def our_contender(form: str, row: Row, job: dict[str, Any]) -> tuple[Callable, C
         variables = learner.named_variables().values()
         if row.reptile:
             return [start - v.numpy() for start, v in zip(job["weights"], variables, strict=True)]
-        optimiser = learner.optimizer
-        return [optimiser._momentums[optimiser._get_variable_index(v)].numpy() for v in variables]
+        moments = (v for v in learner.optimizer.variables if v.name.endswith("momentum"))
+        by_variable = dict(zip(map(id, learner.trainable_variables), moments, strict=True))
+        return [by_variable[id(v)].numpy() for v in variables]
 
     return gradient, step
 

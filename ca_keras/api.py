@@ -14,7 +14,7 @@ from ca_keras.evaluation.scores import evaluate as evaluate
 from ca_keras.meta.learner import Learner as Learner
 from ca_keras.meta.learner import Update as Update
 from ca_keras.meta.maml import MAML as MAML
-from ca_keras.meta.maml import MAMLPlusPlus as MAMLPlusPlus
+from ca_keras.meta.maml_plus_plus import MAMLPlusPlus as MAMLPlusPlus
 from ca_keras.meta.predictor import Predictor as Predictor
 from ca_keras.meta.reptile import Reptile as Reptile
 from ca_keras.meta.scoring import Score as Score

@@ -1,23 +1,18 @@
-"""The context adversary: Algorithm 1 of Perrett et al., "Meta-Learning with Context-Agnostic
-Initialisations" (ACCV 2020)."""
+"""The context adversary: the reader ψ, its loss and its noisy batches. `algorithm` trains it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from ca_keras.data.examples import Examples
-from ca_keras.engine import tasks
-from ca_keras.engine.pure_body import Mode, Weights
-from ca_keras.engine.updates import AdamState, adam, gradients, values_of
+from ca_keras.engine.pure_body import Weights
+from ca_keras.engine.updates import AdamState, adam, values_of
 from ca_keras.errors import InputError, require_at_least
-
-if TYPE_CHECKING:
-    from ca_keras.meta.learner import Learner
 
 
 @tf.custom_gradient
@@ -41,7 +36,7 @@ class ContextAdversary(keras.Layer):
         rate: The learning rate of the adversary's own Adam.
     """
 
-    LOGS = ("context_loss", "context_accuracy", "context_update_norm")
+    LOGS = ("context_loss", "context_accuracy", "context_update_norm", "task_update_norm")
 
     def __init__(
         self,
@@ -61,7 +56,6 @@ class ContextAdversary(keras.Layer):
         require_at_least(0, weight=weight, label_noise=label_noise)
         self.levels, self.weight, self.steps = tuple(levels), weight, steps
         self.batch_size, self.label_noise, self.rate = batch_size, label_noise, rate
-        self._traced = functools.cache(self._trace)
 
     @classmethod
     def of(cls, examples: Examples, **settings: Any) -> ContextAdversary:
@@ -88,64 +82,34 @@ class ContextAdversary(keras.Layer):
         """ψ and its optimiser's state."""
         return {f"adversary/{v.name}": v for v in (self.psi, self.first, self.second, self.count)}
 
-    def oppose(
-        self, learner: Learner, phi: Weights, data: dict[str, Any]
-    ) -> tuple[Weights, Weights]:
-        """Runs the adversarial loop and keeps its ψ. Returns αλ(φ̄ - φ), and the logs."""
-        replica = tf.distribute.get_replica_context()
-        inputs, targets, seed = self._whole_batch(data, learner.compute_dtype)
-        variables = self.named_variables().values()
-        arguments = (
-            {**phi, **values_of(learner.pure.frozen)},
-            tuple(tf.identity(variable.value) for variable in variables),
-            inputs,
-            self._corrupted(targets, seed),
-            tf.cast(learner.optimizer.learning_rate, inputs.dtype),
-            seed,
-        )
-        specs = tuple(tf.TensorSpec.from_tensor(value) for value in tf.nest.flatten(arguments))
-        loop = self._traced(learner, tuple(arguments[0]), specs)
-        # Every replica computes the same, and the mean keeps rounding from parting them.
-        phi_bar, own, logs = replica.all_reduce("MEAN", loop(*arguments))
-        for variable, value in zip(variables, own, strict=True):
-            variable.assign(value)
-        share = tf.cast(learner.outer_step_size(), inputs.dtype) * self.weight
-        shift = {name: share * (phi_bar[name] - phi[name]) for name in phi}
-        return shift, {**logs, "context_update_norm": tf.linalg.global_norm(list(shift.values()))}
+    def state(self) -> Weights:
+        """The values of ψ and of its optimiser's state, by their variables' names."""
+        return values_of({variable.name: variable for variable in self.named_variables().values()})
 
-    def _loop(
-        self,
-        learner: Learner,
-        form: tasks.Form,
-        phi: Weights,
-        own: tuple[tf.Tensor, ...],
-        inputs: tf.Tensor,
-        targets: tf.Tensor,
-        outer_rate: tf.Tensor,
-        seed: tf.Tensor,
-    ) -> Any:
-        """l steps in which ψ lowers the context loss, and φ̄, through the reversal, raises it."""
-        start = {name: value[None] for name, value in phi.items()}
-        phi_bar = {name: start[name] for name in learner.pure.trainable}
-        phi_state = AdamState.fresh(phi_bar)
-        psi, psi_state = {"psi": own[0]}, AdamState({"psi": own[1]}, {"psi": own[2]}, own[3])
-        for step in range(self.steps):
-            mode = Mode(form.convolve, tf.bitwise.bitwise_xor(seed, step), training=True)
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch((phi_bar, psi))
-                features, _ = learner.pure({**start, **phi_bar}, inputs[step][None], mode)
-                outputs = tf.matmul(reverse_gradient(features[0]), psi["psi"][:-1]) + psi["psi"][-1]
-                loss, accuracy = self._loss(outputs, targets[step])
-            slopes = gradients(tape, loss, {**phi_bar, **psi})
-            psi, psi_state = adam(psi, {"psi": slopes.pop("psi")}, psi_state, self.rate, 0.9)
-            phi_bar, phi_state = learner.adversarial_step(phi_bar, slopes, phi_state, outer_rate)
-        return (
-            {name: value[0] for name, value in phi_bar.items()},
-            (psi["psi"], psi_state.first["psi"], psi_state.second["psi"], psi_state.count),
-            {"context_loss": loss, "context_accuracy": accuracy},
-        )
+    def keep(self, state: Weights) -> None:
+        """Stores a new `state`."""
+        for variable in self.named_variables().values():
+            variable.assign(state[variable.name])
 
-    def _loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def objective(
+        self, features: tf.Tensor, psi: tf.Tensor, contexts: tf.Tensor
+    ) -> tuple[tf.Tensor, Weights]:
+        """What both ψ and the body descend, given `[examples, features]`, and the logs."""
+        outputs = tf.matmul(reverse_gradient(features), psi[:-1]) + psi[-1]
+        loss, accuracy = self.loss_and_accuracy(outputs, contexts)
+        return loss, {"context_loss": loss, "context_accuracy": accuracy}
+
+    def descend(self, state: Weights, slope: tf.Tensor) -> Weights:
+        """The `state` after one step of Adam on ψ."""
+        psi, first, second = ({"psi": state[n]} for n in ("psi", "first_moment", "second_moment"))
+        before = AdamState(first, second, state["count"])
+        psi, after = adam(psi, {"psi": slope}, before, self.rate, beta_1=0.9)
+        moments = {"first_moment": after.first["psi"], "second_moment": after.second["psi"]}
+        return {**psi, **moments, "count": after.count}
+
+    def loss_and_accuracy(
+        self, outputs: tf.Tensor, targets: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean loss over contexts where they are known, and the discrete ones' accuracy."""
         losses, accuracies = [], []
         columns = tf.split(outputs, [max(count, 1) for count in self.levels], axis=1)
@@ -168,7 +132,7 @@ class ContextAdversary(keras.Layer):
         loss = tf.reduce_mean(losses)
         return loss, tf.reduce_mean(accuracies) if accuracies else tf.zeros_like(loss)
 
-    def _corrupted(self, targets: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def with_label_noise(self, targets: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """Replaces each discrete label, with chance ε, by one of the others."""
         levels = tf.constant(self.levels, targets.dtype)
         chance, pick = tf.unstack(
@@ -177,9 +141,7 @@ class ContextAdversary(keras.Layer):
         other = (targets + 1 + tf.floor(pick * (levels - 1))) % tf.maximum(levels, 1)
         return tf.where((chance < self.label_noise) & (levels > 1), other, targets)
 
-    def _whole_batch(
-        self, data: dict[str, Any], dtype: str
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def noisy_batches(self, data: dict[str, Any]) -> Weights:
         """`[steps, batch_size, ...]` inputs and contexts, the same on every replica, and a seed."""
         if "context_inputs" not in data:
             raise InputError(
@@ -194,16 +156,15 @@ class ContextAdversary(keras.Layer):
         fields = []
         for name in ("context_inputs", "context_targets"):
             shape = data[name].shape[2:]
-            rows = tf.reshape(gather(tf.cast(data[name], dtype)), [-1, *shape])
+            rows = tf.reshape(gather(tf.cast(data[name], self.psi.dtype)), [-1, *shape])
             rows = rows[: self.examples_per_update]
             fields.append(tf.reshape(rows, [self.steps, self.batch_size, *shape]))
-        return fields[0], fields[1], gather(data["seed"])[0]
-
-    def _trace(self, learner: Learner, names: tuple[str, ...], specs: tuple[Any, ...]) -> Any:
-        layout = (dict.fromkeys(names), (None,) * 4, None, None, None, None)
-        form = tasks.choose_form(learner.execution, 1, False)
-        loop = functools.partial(self._loop, learner, form)
-        return tasks.trace(loop, form.compiled, *tf.nest.pack_sequence_as(layout, specs))
+        seed = gather(data["seed"])[0]
+        return {
+            "inputs": fields[0],
+            "contexts": self.with_label_noise(fields[1], seed),
+            "seed": seed,
+        }
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""

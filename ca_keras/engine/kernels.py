@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 Map = Callable[[tf.Tensor], tf.Tensor]
+Convolution = Callable[..., tf.Tensor]
 
-_NATIVE_FROM = 900
+_NATIVE_FROM_POSITIONS = 900
 
 
 def by_task(x: tf.Tensor, tasks: int) -> tf.Tensor:
@@ -23,11 +24,16 @@ def dense(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.matmul(by_task(x, kernel.shape[0]), kernel), [*x.shape[:-1], -1])
 
 
-def moments(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def moments(rows: tf.Tensor, mask: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and variance of `[tasks, rows, channels]`, each `[tasks, channels]`.
 
     `tf.nn.moments` stops the gradient at the mean, which makes its second derivative wrong.
     """
+    if mask is not None:
+        kept = tf.reshape(tf.cast(mask, rows.dtype), [rows.shape[0], -1, 1])
+        shares = kept / tf.maximum(tf.reduce_sum(kept, axis=1, keepdims=True), 1)
+        mean = tf.reduce_sum(shares * rows, axis=1)
+        return mean, tf.reduce_sum(shares * tf.square(rows - mean[:, None]), axis=1)
     mean = tf.reduce_mean(rows, axis=1)
     return mean, tf.reduce_mean(tf.square(rows - mean[:, None]), axis=1)
 
@@ -63,7 +69,8 @@ def cpu_conv(x: tf.Tensor, kernel: tf.Tensor, strides: Sequence[int], same: bool
     """The faster form under XLA on a CPU: native for many positions, and a matmul for few."""
     count, height, width, channels = x.shape
     stride = strides[0] * strides[1]
-    is_large = count * height * width / stride >= _NATIVE_FROM and (stride == 1 or channels >= 8)
+    positions = count * height * width / stride
+    is_large = positions >= _NATIVE_FROM_POSITIONS and (stride == 1 or channels >= 8)
     return (grouped_conv if is_large else matmul_conv)(x, kernel, strides, same)
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextvars
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+from collections.abc import Iterable, Sequence
 
 import keras
 import tensorflow as tf
 
-from ca_keras.engine import kernels
+from ca_keras.engine import kernels, layer_tools, stand_ins, survey
+from ca_keras.engine.keras_internals import layers_of
+from ca_keras.errors import InputError
 
 Weights = dict[str, tf.Tensor]
 """Tensors by name, each with a leading task axis."""
-
-Convolution = Callable[..., tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,46 +24,71 @@ class Mode:
     Attributes:
         convolve: One of the convolutions in `kernels`.
         seed: An `int32` scalar for random layers.
-        training: Whether dropout and the like are active.
+        training: Whether dropout and the like are active. Batch norm does not depend on it.
     """
 
-    convolve: Convolution = kernels.grouped_conv
+    convolve: kernels.Convolution = kernels.grouped_conv
     seed: tf.Tensor | int = 0
     training: bool = False
 
+    def reseeded(self, salt: tf.Tensor | int) -> Mode:
+        """The mode for a pass that needs dropout masks of its own."""
+        return dataclasses.replace(self, seed=tf.bitwise.bitwise_xor(self.seed, salt))
+
+    def in_loop(self) -> Mode:
+        """The mode inside `tf.while_loop`, where XLA's CPU convolution is ten times slower."""
+        is_cpu = self.convolve is kernels.cpu_conv
+        return dataclasses.replace(self, convolve=kernels.matmul_conv) if is_cpu else self
+
 
 class PureBody:
-    """Runs a model on given weights without changing it.
+    """Runs a built model on given weights without changing it.
 
-    A Functional or Sequential model is cloned, with stand-ins for its convolutions, dense layers,
-    batch norms and pooling. All other layers, and subclassed models, run as they are.
+    Convolutions, dense layers, batch norms and pooling are served by `stand_ins`, wherever they
+    are nested. All other layers run as they are.
 
     Attributes:
+        width: The number of features.
         trainable: The model's trainable variables, by the names that `Weights` uses.
-        statistics: The moving means and variances of its trainable batch norms, likewise.
+        statistics: The moving means and variances that a support set's replace, likewise.
         frozen: Its other weights, which `weights` must hold too.
         norm_weights: The names of the trainable batch norms' scales and offsets.
         batches_tasks: Whether one call can serve several tasks.
+        has_unread_losses: Whether layers add losses that `with_losses` has not been asked for.
     """
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, example_shape: Sequence[int], dtype: str) -> None:
+        self._model, self._example_shape, self._dtype = model, example_shape, dtype
+        self._survey = found = survey.survey(model, example_shape, dtype)
         self._names = {id(v): f"body/{index}" for index, v in enumerate(model.variables)}
-        norms = [layer for layer in _layers_of(model) if _is_live_norm(layer)]
         self._seeds = [v for v in model.variables if v.name == "seed_generator_state"]
+        layers, norms = layers_of(model), found.live_norms
+        self.width, self.has_unread_losses = found.width, found.adds_losses
         self.trainable = self._named(model.trainable_weights)
         self.statistics = self._named(v for n in norms for v in (n.moving_mean, n.moving_variance))
         others = self._named(model.non_trainable_weights)
         self.frozen = {name: v for name, v in others.items() if name not in self.statistics}
-        self.norm_weights = set(self._named(v for norm in norms for v in norm.trainable_weights))
-        self._replaced: list[keras.Layer] = []
-        self._clone = self._replace(model)
-        self._stock_norms = [norm for norm in norms if norm not in self._replaced]
-        served = self._named(v for layer in self._replaced for v in layer.weights)
-        self._stock = {
-            n: v for n, v in {**self.trainable, **self.frozen}.items() if n not in served
+        norm_layers = filter(survey.is_trainable_norm, layers)
+        self.norm_weights = set(self._named(v for n in norm_layers for v in n.trainable_weights))
+        self._constraints = {n: v.constraint for n, v in self.trainable.items() if v.constraint}
+
+        calls = {layer: call for layer in layers if (call := stand_ins.for_layer(layer))}
+        calls |= {norm: stand_ins.for_norm(norm) for norm in norms}
+        # Other code may read any weight, or lay out its activations in any way.
+        is_plain = all(map(_is_plain, layers)) and stand_ins.any_norm not in calls.values()
+        self._calls = {
+            layer: call if is_plain else stand_ins.on_known_shapes(call)
+            for layer, call in calls.items()
         }
-        differs_by_task = self._stock.keys() & self.trainable.keys()
-        self.batches_tasks = not (differs_by_task or self._stock_norms or self._seeds)
+        served = self._named(v for layer in calls for v in layer.weights) if is_plain else {}
+        variables = {**self.trainable, **self.frozen}
+        self._read_by_keras = {n: v for n, v in variables.items() if n not in served}
+        self.batches_tasks = is_plain and not (
+            self._read_by_keras.keys() & self.trainable.keys()
+            or self._seeds
+            or self._constraints
+            or found.adds_losses
+        )
 
     def __call__(
         self, weights: Weights, inputs: tf.Tensor, mode: Mode, statistics: Weights | None = None
@@ -74,123 +98,66 @@ class PureBody:
         Batch norms use `statistics` if given, and otherwise those of each task's inputs. The
         second result is the statistics that were used.
         """
+        return self._run(weights, inputs, mode, statistics)[:2]
+
+    def with_losses(
+        self, weights: Weights, inputs: tf.Tensor, mode: Mode, statistics: Weights | None = None
+    ) -> tuple[tf.Tensor, Weights, tf.Tensor | float]:
+        """As a call, with a third result: the sum of the regularisers' and `add_loss`'s losses."""
+        self.has_unread_losses = False
+        features, used, losses = self._run(weights, inputs, mode, statistics)
+        losses += [v.regularizer(weights[n][0]) for n, v in self.trainable.items() if v.regularizer]
+        return (
+            features,
+            used,
+            sum(tf.reduce_sum(tf.cast(x, self._dtype)) for x in losses) if losses else 0.0,
+        )
+
+    def constrained(self, weights: Weights) -> Weights:
+        """Weights that have just taken a step, put back within their layers' constraints."""
+        limits = self._constraints
+        return {n: limits[n](w[0])[None] if n in limits else w for n, w in weights.items()}
+
+    def require_trainable(self) -> None:
+        """Refuses a body that meta-training would treat otherwise than Keras does."""
+        if self._survey.refusals:
+            raise InputError(self._survey.refusals[0])
+
+    @functools.cached_property
+    def native_operations(self) -> set[str]:
+        """The kinds of TensorFlow operation in a pass, when the stand-ins use no convolution."""
+        variables = {**self.trainable, **self.frozen}
+        weights = {name: tf.TensorSpec([1, *v.shape], v.dtype) for name, v in variables.items()}
+        inputs = tf.TensorSpec([1, 2, *self._example_shape], self._dtype)
+        run = tf.function(lambda w, x: self(w, x, Mode(kernels.matmul_conv)), autograph=False)
+        graph = run.get_concrete_function(weights, inputs).graph.as_graph_def()
+        nested = (node for function in graph.library.function for node in function.node_def)
+        return {node.op for node in (*graph.node, *nested)}
+
+    def _run(
+        self, weights: Weights, inputs: tf.Tensor, mode: Mode, statistics: Weights | None
+    ) -> tuple[tf.Tensor, Weights, list[tf.Tensor]]:
         tasks, examples, *shape = inputs.shape
-        current = _Pass(self._names, {**weights, **(statistics or {})}, tasks, mode.convolve)
-        state = [(variable, weights[name][0]) for name, variable in self._stock.items()]
+        current = stand_ins.Pass(self._names, weights | (statistics or {}), tasks, mode.convolve)
+        calls = {layer: functools.partial(f, layer, current) for layer, f in self._calls.items()}
+        state = [(variable, weights[name][0]) for name, variable in self._read_by_keras.items()]
         state += [
             (seed, tf.cast(tf.stack([mode.seed, index << 16]), seed.dtype))
             for index, seed in enumerate(self._seeds)
         ]
-        moving = [(n, v) for n in self._stock_norms for v in (n.moving_mean, n.moving_variance)]
-        state += [
-            (v, statistics[self._names[id(v)]][0] if statistics else tf.zeros(v.shape, v.dtype))
-            for _, v in moving
-        ]
-        # A stock batch norm uses its batch's statistics only in training mode.
-        training = statistics is None if moving else mode.training
-        token = _PASS.set(current)
-        try:
-            with keras.StatelessScope(state) as scope:
-                features = self._clone(tf.reshape(inputs, [-1, *shape]), training=training)
-        finally:
-            _PASS.reset(token)
-        if statistics is None:
-            for norm, v in moving:  # Started from zero, so this undoes the moving average.
-                found = scope.get_current_value(v)[None] / (1 - norm.momentum)
-                current.values[self._names[id(v)]] = found
+        layer_tools.reread_normalisations(self._model)
+        scope = keras.StatelessScope(state, collect_losses=True)
+        with layer_tools.replaced_calls(calls), scope:
+            features = self._model(tf.reshape(inputs, [-1, *shape]), training=mode.training)
+        features = tf.reshape(tf.cast(features, self._dtype), [tasks, examples, self.width])
         used = {name: current.values[name] for name in self.statistics if name in current.values}
-        return tf.reshape(features, [tasks, examples, -1]), used
+        return features, used, list(scope.losses)
 
-    def _named(self, variables: Any) -> dict[str, keras.Variable]:
+    def _named(self, variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:
         return {self._names[id(variable)]: variable for variable in variables}
 
-    def _replace(self, layer: keras.Layer) -> keras.Layer:
-        if type(layer) is keras.Sequential or type(layer).__name__ == "Functional":
-            return keras.models.clone_model(layer, clone_function=self._replace)
-        if (function := _stand_in_for(layer)) is None:
-            return layer
-        self._replaced.append(layer)
-        return _StandIn(layer, function)
 
-
-@dataclasses.dataclass
-class _Pass:
-    """What the stand-ins read during one call of the clone."""
-
-    names: dict[int, str]
-    values: Weights
-    tasks: int
-    convolve: Convolution
-
-    def of(self, variable: keras.Variable) -> tf.Tensor:
-        return self.values[self.names[id(variable)]]
-
-
-_PASS: contextvars.ContextVar[_Pass] = contextvars.ContextVar("pass")
-
-
-class _StandIn(keras.Layer):
-    def __init__(self, stock: keras.Layer, function: Callable[..., tf.Tensor]) -> None:
-        super().__init__(name=stock.name, dtype=stock.dtype_policy)
-        self.supports_masking = stock.supports_masking
-        self.compute_output_shape = stock.compute_output_shape
-        self._run = lambda x: function(stock, x, _PASS.get())
-
-    def call(self, x: tf.Tensor, training: bool | None = None, mask: None = None) -> tf.Tensor:
-        # A Functional model repeats the keywords with which the stock layer was called.
-        return self._run(x)
-
-
-def _stand_in_for(layer: keras.Layer) -> Callable[..., tf.Tensor] | None:
-    kind, layers = type(layer), keras.layers
-    if not isinstance(layer, keras.Layer) or layer.compute_dtype != layer.variable_dtype:
-        return None
-    if kind is layers.Dense and not layer.lora_enabled:
-        return _dense
-    if kind is layers.BatchNormalization and _is_live_norm(layer):
-        masked = any(n.arguments.kwargs.get("mask") is not None for n in layer._inbound_nodes)
-        return _batch_norm if layer.axis in (-1, layer.input_spec.ndim - 1) and not masked else None
-    if getattr(layer, "data_format", None) != "channels_last":
-        return None
-    if kind is layers.Conv2D and (layer.groups, layer.dilation_rate) == (1, (1, 1)):
-        return None if layer.lora_enabled else _conv
-    if kind is layers.MaxPooling2D and layer.pool_size == layer.strides == (2, 2):
-        return lambda pool, x, _: kernels.max_pool(x, pool.padding == "same")
-    return None
-
-
-def _dense(layer: keras.Layer, x: tf.Tensor, current: _Pass) -> tf.Tensor:
-    return _finish(layer, kernels.dense(x, current.of(layer.kernel)), current)
-
-
-def _conv(layer: keras.Layer, x: tf.Tensor, current: _Pass) -> tf.Tensor:
-    y = current.convolve(x, current.of(layer.kernel), layer.strides, layer.padding == "same")
-    return _finish(layer, y, current)
-
-
-def _finish(layer: keras.Layer, y: tf.Tensor, current: _Pass) -> tf.Tensor:
-    if layer.use_bias:
-        y = tf.reshape(kernels.by_task(y, current.tasks) + current.of(layer.bias)[:, None], y.shape)
-    return layer.activation(y)
-
-
-def _batch_norm(layer: keras.Layer, x: tf.Tensor, current: _Pass) -> tf.Tensor:
-    rows = kernels.by_task(x, current.tasks)
-    names = [current.names[id(v)] for v in (layer.moving_mean, layer.moving_variance)]
-    if names[0] not in current.values:
-        current.values.update(zip(names, kernels.moments(rows), strict=True))
-    mean, variance = (current.values[name] for name in names)
-    scale = tf.math.rsqrt(variance + layer.epsilon)
-    if layer.scale:
-        scale *= current.of(layer.gamma)
-    shift = (current.of(layer.beta) if layer.center else 0.0) - mean * scale
-    return tf.reshape(rows * scale[:, None] + shift[:, None], x.shape)
-
-
-def _is_live_norm(layer: keras.Layer) -> bool:
-    return isinstance(layer, keras.layers.BatchNormalization) and layer.trainable and layer.built
-
-
-def _layers_of(model: keras.Model) -> Iterator[keras.Layer]:
-    # Keras has no public way to list the layers inside a custom layer.
-    return iter(model._flatten_layers())
+def _is_plain(layer: keras.Layer) -> bool:
+    """Whether a layer is Keras's own, and either holds no others or only connects them."""
+    connects = isinstance(layer, keras.Model) or len(layers_of(layer)) == 1
+    return layer_tools.is_stock(layer) and connects and not isinstance(layer, keras.layers.Lambda)

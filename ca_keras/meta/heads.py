@@ -49,17 +49,21 @@ class Head(keras.Layer):
             features = _unit(features, -1) * tf.exp(weights[SCALE])
         return tf.matmul(features, weights[KERNEL]) + weights[BIAS]
 
-    def as_layers(self, weights: Weights, moments: Sequence[Sequence[float]]) -> list[keras.Layer]:
+    def as_layers(
+        self, weights: Weights, moments: Sequence[Sequence[float]], name: str
+    ) -> list[keras.Layer]:
         """One task's head as stock layers. `moments` undoes the standardising of its outputs."""
         mean, deviation = np.asarray(moments, np.float32)
         kernel, bias = weights[KERNEL][0].numpy(), weights[BIAS][0, 0].numpy()
         if self.units is None:
             kernel = kernel * np.exp(weights[SCALE][0].numpy())
         # TensorFlow keeps some 35 KB for ever for each new variable name, such as "dense_7/bias".
-        dense = keras.layers.Dense(len(bias), name="adapted_head")
+        dense = keras.layers.Dense(len(bias), name=name, dtype="float32")
         dense.build((None, len(kernel)))
         dense.set_weights([kernel * deviation, bias * deviation + mean])
-        return [dense] if self.units else [keras.layers.UnitNormalization(), dense]
+        flat = keras.layers.Flatten(name=f"{name}_features", dtype="float32")
+        unit = keras.layers.UnitNormalization(name=f"{name}_unit_features", dtype="float32")
+        return [flat, dense] if self.units else [flat, unit, dense]
 
 
 def _unit(x: tf.Tensor, axis: int) -> tf.Tensor:

@@ -11,18 +11,18 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.context.adversary import ContextAdversary
+from ca_keras.context.algorithm import context_agnostic_step
 from ca_keras.data.examples import Examples
-from ca_keras.engine import tasks as task_runner
+from ca_keras.engine import keras_internals, layer_tools, survey
+from ca_keras.engine.forms import EXECUTIONS as EXECUTIONS
 from ca_keras.engine.pure_body import Mode, PureBody, Weights
-from ca_keras.engine.tasks import Task
+from ca_keras.engine.tasks import Task, TaskRunner, for_tasks
 from ca_keras.engine.updates import AdamState, values_of
 from ca_keras.episodes.drawing import Batch
-from ca_keras.errors import InputError, require_at_least, require_choice, some
+from ca_keras.errors import InputError, log, require_at_least, some
 from ca_keras.meta.heads import Head
-from ca_keras.meta.predictor import Predictor, copy_of
-from ca_keras.networks import loading
-
-EXECUTIONS = ("auto", "concurrent", "batched", "graph")
+from ca_keras.meta.predictor import Predictor
+from ca_keras.networks import copying, loading
 
 
 class Update(NamedTuple):
@@ -41,7 +41,7 @@ class Update(NamedTuple):
     state: Weights
 
 
-class Learner(keras.Model):
+class Learner(keras_internals.BuiltModel):
     """The base of MAML, MAML++ and Reptile. A subclass writes `fine_tune` and `task_update`.
 
     A learner comes compiled. Give `fit` the `dataset()` of some `Episodes`, or call `train_step`.
@@ -59,7 +59,7 @@ class Learner(keras.Model):
         example_shape: The shape of one input, if the body does not declare it.
         execution: "concurrent" compiles one task and runs several at once, which suits CPUs.
             "batched" compiles a group of tasks with native convolutions, which suits GPUs.
-            "auto" picks by device. "graph" does without XLA.
+            "graph" does without XLA. "auto" picks by the device and the body's layers.
     """
 
     def __init__(
@@ -75,32 +75,37 @@ class Learner(keras.Model):
         execution: str = "auto",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        require_choice("execution", execution, EXECUTIONS)
+        example_shape = _example_shape(body, example_shape)
+        survey.build(body, example_shape)
+        layer_tools.keep_input_precision(body)
+        # Under a mixed policy, only the body's layers compute in 16 bits.
+        policy = keras.dtype_policies.get(kwargs.pop("dtype", None) or survey.precision_of(body))
+        super().__init__(dtype=policy.variable_dtype, **kwargs)
         if ways is not None and outputs is not None:
             raise InputError("Give ways for classification or outputs for regression, not both.")
-        self.ways, self.regressed, self.execution = ways, outputs, execution
+        self.ways, self.regressed = ways, outputs
         self.target_moments = np.asarray(target_moments, float).reshape(2, -1).tolist()
         self.task_loss = None if task_loss is None else keras.losses.get(task_loss)
-        self.example_shape = _example_shape(body, example_shape)
-        self.body = body
-        features = body(tf.zeros([1, *self.example_shape], self.compute_dtype))
-        if not tf.is_tensor(features):
-            raise InputError("The body must return one tensor of features.")
-        width = int(np.prod(features.shape[1:]))
-        self.head = Head(width, ways or outputs, self.compute_dtype)
+        self.example_shape, self.body = example_shape, body
+        self.pure = PureBody(body, example_shape, self.compute_dtype)
+        self.runner = TaskRunner(self.pure, execution)
+        self.head = Head(self.pure.width, ways or outputs, self.compute_dtype)
         self.adversary = adversary
-        self.pure = PureBody(body)
         names = ["loss"] if outputs else ["loss", "accuracy"]
         if adversary is not None:
-            adversary.attach(width, self.compute_dtype)
-            names += [*adversary.LOGS, "task_update_norm"]
+            adversary.attach(self.pure.width, self.compute_dtype)
+            names += adversary.LOGS
         self.trackers = [keras.metrics.Mean(name=name) for name in names]
-        self._traced = functools.cache(self._trace)
-        self._in_graph = functools.cache(
-            lambda name: tf.function(getattr(self, name), autograph=False)
-        )
         self.built = True
+
+    @property
+    def execution(self) -> str:
+        """The form in which tasks are to be computed."""
+        return self.runner.execution
+
+    @execution.setter
+    def execution(self, value: str) -> None:
+        self.runner.execution = value
 
     # What a subclass provides.
 
@@ -134,8 +139,7 @@ class Learner(keras.Model):
 
     def outer_step_size(self) -> tf.Tensor:
         """The α of the context-agnostic update: the outer rate as a share of its first value."""
-        schedule = self.optimizer._learning_rate
-        if not callable(schedule):
+        if (schedule := keras_internals.schedule_of(self.optimizer)) is None:
             return tf.ones([])
         return tf.math.divide_no_nan(self.optimizer.learning_rate, schedule(0))
 
@@ -170,46 +174,46 @@ class Learner(keras.Model):
         """The outputs for queries that are normalised with a support set's statistics."""
         return self.head.outputs(weights, self.pure(weights, inputs, mode, statistics)[0])
 
+    def training_loss(
+        self,
+        weights: Weights,
+        inputs: tf.Tensor,
+        targets: tf.Tensor,
+        mode: Mode,
+        statistics: Weights | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """`mean_loss` plus the losses that the body's layers add, and the outputs."""
+        features, _, added = self.pure.with_losses(weights, inputs, mode, statistics)
+        outputs = self.head.outputs(weights, features)
+        return self.mean_loss(targets, outputs) + added, outputs
+
     # The outer step.
 
     def train_step(self, data: Batch) -> dict[str, tf.Tensor]:
         """One outer step on a batch of `Episodes`. Returns running means of its logs."""
         if tf.executing_eagerly():
-            return self._in_graph("train_step")(_as_tensors(data))
-        gradients, state, logs = self.mean_update(data)
-        variables = self.named_variables()
-        if self.adversary is not None:
-            before = values_of(self.pure.trainable)
-            shift, adversary_logs = self.adversary.oppose(self, before, data)
-        # The optimiser sums over replicas, and each of them holds the whole mean already.
-        replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        self.optimizer.apply_gradients((g / replicas, variables[n]) for n, g in gradients.items())
-        for name, value in state.items():
-            variables[name].assign(value)
-        if self.adversary is not None:
-            moved = [v.value - before[name] for name, v in self.pure.trainable.items()]
-            logs.update(adversary_logs, task_update_norm=tf.linalg.global_norm(moved))
-            for name, variable in self.pure.trainable.items():
-                variable.assign_add(shift[name])
+            return self.runner.in_graph(self.train_step, data)
+        if self.adversary is None:
+            gradients, state, logs = self.mean_update(data)
+            self.outer_step(gradients, state)
+        else:
+            logs = self.context_step(self.adversary, data)
         for tracker in self.trackers:
             tracker.update_state(logs[tracker.name])
         return {tracker.name: tracker.result() for tracker in self.trackers}
 
+    def context_step(self, adversary: ContextAdversary, data: Batch) -> Weights:
+        """The outer step with an adversary. Returns its logs."""
+        return context_agnostic_step(self, adversary, data)
+
     def mean_update(self, data: Batch) -> tuple[Weights, Weights, Weights]:
         """The outer gradients, new state and logs, averaged over the tasks of all replicas."""
-        tasks = self._tasks(data)
-        weights = self._current_weights()
+        self.pure.require_trainable()
+        tasks, weights = self._tasks(data), self._current_weights()
 
         def total(phase: int) -> Any:
-            function, group = self._function("update", phase, tasks)
-            zeros = tf.nest.map_structure(
-                lambda out: tf.zeros(out.shape, out.dtype), function.structured_outputs
-            )
-
-            def add(sums: Any, _: tf.Tensor, some_tasks: Task) -> Any:
-                return tf.nest.map_structure(tf.add, sums, function(weights, some_tasks))
-
-            return task_runner.fold(add, zeros, tasks, group)
+            update = functools.partial(self._logged_update, phase=phase)
+            return self.runner.total(("update", phase), update, weights, tasks)
 
         starts = self.phase_starts()
         if len(starts) == 1:
@@ -221,13 +225,26 @@ class Learner(keras.Model):
         sums, count = tf.distribute.get_replica_context().all_reduce("SUM", (sums, count))
         return tf.nest.map_structure(lambda value: value / count, sums)
 
-    def _update(self, weights: Weights, task: Task, mode: Mode, phase: int) -> Any:
+    def outer_step(self, gradients: Weights, state: Weights) -> None:
+        """Applies the outer optimiser to `mean_update`'s gradients, and stores its new state."""
+        variables = self.named_variables()
+        # The optimiser sums over replicas, and each of them holds the whole mean already.
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        self.optimizer.apply_gradients((g / replicas, variables[n]) for n, g in gradients.items())
+        for name, value in state.items():
+            variables[name].assign(value)
+
+    def _logged_update(self, weights: Weights, task: Task, mode: Mode, phase: int) -> Any:
         update = self.task_update(weights, task, mode, phase)
+        if self.pure.has_unread_losses:
+            log.warning(
+                "%s ignores the losses that its body's layers add. Use training_loss in it.",
+                type(self).__name__,
+            )
         # A gradient that is not finite shows in the loss of the step that it spoils.
-        spoilt = sum(0 * tf.reduce_sum(gradient) for gradient in update.gradients.values())
-        logs = {"loss": update.loss + spoilt, "accuracy": update.accuracy}
-        per_task = (update.gradients, update.state, logs)
-        return tf.nest.map_structure(lambda value: tf.reduce_sum(value, axis=0), per_task)
+        nan_if_spoilt = sum(0 * tf.reduce_sum(gradient) for gradient in update.gradients.values())
+        logs = {"loss": update.loss + nan_if_spoilt, "accuracy": update.accuracy}
+        return update.gradients, update.state, logs
 
     # Testing and adapting.
 
@@ -238,16 +255,17 @@ class Learner(keras.Model):
         with their own statistics, so each one's result depends on the others.
         """
         if tf.executing_eagerly():
-            return self._in_graph("predict_episodes")(_as_tensors(data), transductive)
-        tasks = self._tasks(data)
-        weights = self._current_weights()
-        function, group = self._function("transductive" if transductive else "predict", 0, tasks)
-        results = task_runner.fold(
-            lambda array, index, some_tasks: array.write(index, function(weights, some_tasks)),
-            tf.TensorArray(self.compute_dtype, tf.shape(tasks.seed)[0] // group),
-            tasks,
-            group,
-        ).concat()
+            return self.runner.in_graph(self.predict_episodes, data, transductive)
+
+        def answer(weights: Weights, task: Task, mode: Mode) -> tf.Tensor:
+            weights, statistics = self._adapted(
+                weights, task.support_inputs, task.support_targets, mode
+            )
+            given = None if transductive else statistics
+            return self.query_outputs(weights, task.query_inputs, mode, given)
+
+        tasks, weights = self._tasks(data), self._current_weights()
+        results = self.runner.each(("predict", transductive), answer, weights, tasks)
         mean, deviation = self.target_moments
         return results * deviation + mean if self.regressed else tf.nn.softmax(results)
 
@@ -268,7 +286,7 @@ class Learner(keras.Model):
         decoded = support.decoded(self.example_shape)
         targets = tf.cast(self._support_targets(decoded)[None], self.compute_dtype)
         inputs = tf.cast(decoded.inputs()[None], self.compute_dtype)
-        initial = _for_tasks(self._current_weights(), 1)
+        initial = for_tasks(self._current_weights(), 1)
         weights, statistics = self._adapted(initial, inputs, self._standardised(targets), Mode())
         values = {**weights, **statistics}
         if not all(np.isfinite(value).all() for value in values.values()):
@@ -278,13 +296,13 @@ class Learner(keras.Model):
             for name, variable in {**self.pure.trainable, **self.pure.statistics}.items()
             if name in values
         }
-        body = copy_of(self.body, self.example_shape)
+        body = copying.copy_of(self.body, self.example_shape)
         body.set_weights([adapted.get(id(v), v.value).numpy() for v in self.body.weights])
-        head = self.head.as_layers(weights, self.target_moments)
+        # Names that come from the body's cannot clash with it.
+        first = keras.Input(self.example_shape, name=f"{self.body.name}_input")
+        head = self.head.as_layers(weights, self.target_moments, f"{self.body.name}_head")
         return Predictor(
-            keras.Sequential(
-                [keras.Input(self.example_shape), body, keras.layers.Flatten(), *head]
-            ),
+            keras.Sequential([first, body, *head]),
             class_names=None if self.regressed else decoded.class_names,
             takes_images=support.are_images,
             columns=support.columns,
@@ -292,7 +310,7 @@ class Learner(keras.Model):
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """The initialisation's `[examples, features]`, with these inputs' own batch statistics."""
-        weights = _for_tasks(self._current_weights(), 1)
+        weights = for_tasks(self._current_weights(), 1)
         return self.pure(weights, tf.cast(inputs[None], self.compute_dtype), Mode())[0][0].numpy()
 
     def _support_targets(self, support: Examples) -> np.ndarray:
@@ -321,8 +339,6 @@ class Learner(keras.Model):
         weights = self.fine_tune(weights, inputs, targets, mode)
         return weights, self.pure(weights, inputs, mode)[1]
 
-    # Compiling.
-
     def _tasks(self, data: Batch) -> Task:
         task = Task(*(tf.convert_to_tensor(data[field]) for field in Task._fields))
         if tuple(task.support_inputs.shape[2:]) != self.example_shape:
@@ -349,34 +365,6 @@ class Learner(keras.Model):
             **self.task_constants(),
         }
 
-    def _function(self, job: str, phase: int, tasks: Task) -> tuple[Any, int]:
-        """The traced function of a job, and the number of tasks that it takes at a time."""
-        weights = tuple(
-            (n, tf.TensorSpec.from_tensor(w)) for n, w in self._current_weights().items()
-        )
-        while True:
-            form = task_runner.choose_form(
-                self.execution, tasks.seed.shape[0], self.pure.batches_tasks
-            )
-            spec = Task(*(tf.TensorSpec([form.group, *f.shape[1:]], f.dtype) for f in tasks))
-            if (function := self._traced(job, phase, form, weights, spec)) is not None:
-                return function, form.group
-            self.execution = "graph"
-
-    def _trace(self, job: str, phase: int, form: task_runner.Form, specs: Any, spec: Task) -> Any:
-        def run(weights: Weights, task: Task) -> Any:
-            weights = _for_tasks(weights, form.group)
-            mode = Mode(form.convolve, task.seed[0], training=job == "update")
-            if job == "update":
-                return self._update(weights, task, mode, phase)
-            weights, statistics = self._adapted(
-                weights, task.support_inputs, task.support_targets, Mode(form.convolve)
-            )
-            given = None if job == "transductive" else statistics
-            return self.query_outputs(weights, task.query_inputs, mode, given)
-
-        return task_runner.trace(run, form.compiled, dict(specs), spec)
-
     # Keras.
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
@@ -393,8 +381,15 @@ class Learner(keras.Model):
         """Restores the outer optimiser."""
         self.compile(keras.saving.deserialize_keras_object(config["optimizer"]))
 
-    def _symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        """Under a strategy, `fit` would build by calling the model. A learner is built already."""
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Keras's `fit`, after a notice if `adapt` is going to refuse the body."""
+        self.pure.require_trainable()
+        try:
+            layer_tools.reread_normalisations(self.body)
+            copying.copy_of(self.body, self.example_shape)
+        except InputError as error:
+            log.warning("This learner can train, but not make a predictor. %s", error)
+        return super().fit(*args, **kwargs)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         """Refuses: a learner has no answers before it has seen a support set."""
@@ -403,10 +398,12 @@ class Learner(keras.Model):
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
         serialise = keras.saving.serialize_keras_object
+        with keras_internals.sharing_layers():
+            body = serialise(self.body)
         return {
             "name": self.name,
             "dtype": self.compute_dtype,
-            "body": serialise(self.body),
+            "body": body,
             "ways": self.ways,
             "outputs": self.regressed,
             "target_moments": self.target_moments,
@@ -423,16 +420,9 @@ class Learner(keras.Model):
         return cls(loading.built(config["body"]), **keras.saving.deserialize_keras_object(others))
 
 
-def _as_tensors(data: Batch) -> Batch:
-    return {name: tf.convert_to_tensor(value) for name, value in data.items()}
-
-
-def _for_tasks(weights: Weights, tasks: int) -> Weights:
-    return {name: tf.broadcast_to(value, [tasks, *value.shape]) for name, value in weights.items()}
-
-
 def _example_shape(body: keras.Model, given: Sequence[int] | None) -> tuple[int, ...]:
-    shape = given or getattr(body, "input_shape", [None])[1:]
+    declared = survey.declared_shape(body)
+    shape = given or declared
     if not shape or not all(isinstance(size, int) for size in shape):
         raise InputError(
             "The body does not declare one input of a fixed shape. Pass example_shape=(...)."

@@ -9,8 +9,9 @@ import keras
 import tensorflow as tf
 
 from ca_keras import files
+from ca_keras.engine import layer_tools
 from ca_keras.errors import InputError
-from ca_keras.networks import loading
+from ca_keras.networks import copying, loading
 
 FORMAT_VERSION = 1
 
@@ -40,7 +41,8 @@ class Predictor(keras.Model):
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{"dtype": "float32", **kwargs})
+        layer_tools.keep_input_precision(network)
         self.network = network
         self.class_names = None if class_names is None else tuple(class_names)
         self.takes_images, self.columns = takes_images, tuple(columns)
@@ -91,20 +93,6 @@ def require_keras_suffix(path: files.PathLike) -> None:
         raise InputError(f"A predictor's file name must end in .keras, unlike {path}.")
 
 
-def copy_of(
-    body: keras.Model, example_shape: Sequence[int], with_weights: bool = False
-) -> keras.Model:
-    """A built model of the same architecture, with weights of its own."""
-    classes = {type(layer).__name__: type(layer) for layer in body._flatten_layers()}
-    try:
-        with keras.saving.custom_object_scope(classes):
-            copy = keras.models.clone_model(body, recursive=type(body) is keras.Sequential)
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(
-            f"The body {body.name} cannot be copied. Give its custom layers a get_config()."
-        ) from error
-    if not copy.built or len(copy.weights) != len(body.weights):
-        copy(tf.zeros([1, *example_shape]))
-    if with_weights:
-        copy.set_weights(body.get_weights())
-    return copy
+def copy_of(body: keras.Model, example_shape: Sequence[int], with_weights: bool) -> keras.Model:
+    """See `copying.trainable_copy`."""
+    return copying.trainable_copy(body, example_shape)

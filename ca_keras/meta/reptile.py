@@ -1,13 +1,11 @@
 """Reptile (Nichol, Achiam and Schulman, 2018)."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from ca_keras.engine import kernels
 from ca_keras.engine.pure_body import Mode, Weights
 from ca_keras.engine.tasks import Task
 from ca_keras.engine.updates import AdamState, adam, gradients, select
@@ -15,7 +13,7 @@ from ca_keras.errors import require_at_least
 from ca_keras.meta import heads
 from ca_keras.meta.learner import Learner, Update
 
-_MOMENT, _COUNT = "adam/second/", "adam/count"
+_SECOND_MOMENT, _COUNT = "adam/second/", "adam/count"
 
 
 @keras.saving.register_keras_serializable("ca_keras")
@@ -73,7 +71,7 @@ class Reptile(Learner):
         start = self._with_head(weights, task.support_inputs, task.support_targets, mode)
         trained, state, loss, accuracy = self._train(start, batch, self.inner_steps, mode)
         difference = {name: weights[name] - trained[name] for name in self.learned_names}
-        carried = {_MOMENT + name: state.second[name] for name in self.learned_names}
+        carried = {_SECOND_MOMENT + name: state.second[name] for name in self.learned_names}
         carried[_COUNT] = tf.fill(loss.shape, state.count)
         return Update(difference, loss, accuracy, carried if self.keep_adam_state else {})
 
@@ -88,24 +86,22 @@ class Reptile(Learner):
         self, start: Weights, batch: Callable[[tf.Tensor], list[tf.Tensor]], steps: int, mode: Mode
     ) -> tuple[Weights, AdamState, tf.Tensor, tf.Tensor]:
         """Returns the trained weights, Adam's state, and the mean loss and accuracy on the way."""
-        if mode.convolve is kernels.cpu_conv:  # In a loop, XLA's own is ten times slower.
-            mode = dataclasses.replace(mode, convolve=kernels.matmul_conv)
+        mode = mode.in_loop()
 
         def step(index: tf.Tensor, weights: Weights, state: AdamState, sums: tf.Tensor) -> Any:
             x, y = batch(index)
-            reseeded = dataclasses.replace(mode, seed=tf.bitwise.bitwise_xor(mode.seed, index))
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(weights)
-                outputs = self.query_outputs({**start, **weights}, x, reseeded, None)
-                loss = self.mean_loss(y, outputs)
+                loss, outputs = self.training_loss(start | weights, x, y, mode.reseeded(index))
             slopes = gradients(tape, loss, weights)
             weights, state = adam(weights, slopes, state, self.inner_rate, beta_1=0.0)
-            return index + 1, weights, state, sums + tf.stack([loss, self.accuracy(y, outputs)])
+            sums += tf.stack([loss, self.accuracy(y, outputs)])
+            return index + 1, self.pure.constrained(weights), state, sums
 
         weights = select(start, self.learned_names)
         state = AdamState.fresh(weights)
         if self.keep_adam_state:
-            second = {name: start[_MOMENT + name] for name in weights}
+            second = {name: start[_SECOND_MOMENT + name] for name in weights}
             state = AdamState(state.first, second, start[_COUNT][0])
         sums = tf.zeros([2, start[heads.BIAS].shape[0]], self.compute_dtype)
         _, weights, state, sums = tf.while_loop(
@@ -118,7 +114,7 @@ class Reptile(Learner):
 
     def named_variables(self) -> dict[str, keras.Variable]:
         """Adds the inner Adam's state."""
-        names = [_COUNT, *(_MOMENT + name for name in self.learned_names)]
+        names = [_COUNT, *(_SECOND_MOMENT + name for name in self.learned_names)]
         return {**super().named_variables(), **dict(zip(names, self.adam_state, strict=False))}
 
     def adversarial_step(

@@ -11,9 +11,6 @@ from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import require_at_least
 from ca_keras.meta.learner import Learner
 
-# Student's t at 97.5%, for 1 to 10 degrees of freedom. A series is exact enough beyond.
-_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
-
 
 @dataclasses.dataclass(frozen=True)
 class Score:
@@ -91,7 +88,9 @@ def interval(values: Any) -> float | None:
     freedom = len(values) - 1
     if freedom < 1:
         return None
-    t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.372 / freedom + 3.07 / freedom**2
+    from scipy import special
+
+    t = special.stdtrit(freedom, 0.975)
     return float(t * np.std(values, ddof=1) / math.sqrt(len(values)))
 
 

@@ -52,8 +52,7 @@ def mlp(sample: np.ndarray, width: int = 64) -> keras.Model:
     return keras.Sequential(
         [
             keras.Input(sample.shape[1:]),
-            layers.Flatten(),
-            layers.Normalization(mean=rows.mean(axis=0).tolist(), variance=variance.tolist()),
+            *_standardising(rows, variance.tolist()),
             layers.Dense(width, activation="relu"),
             layers.Dense(width, activation="relu"),
         ],
@@ -70,13 +69,20 @@ def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
     rows = sample.reshape(len(sample), -1)
     variance = [float(rows.var(axis=0).mean()) or 1.0] * rows.shape[1]
     dense = layers.Dense(rows.shape[1], kernel_initializer="identity")
-    centring = layers.Normalization(mean=rows.mean(axis=0).tolist(), variance=variance)
-    body = keras.Sequential(
-        [keras.Input(sample.shape[1:]), layers.Flatten(), centring, dense], name="linear"
-    )
+    inputs = keras.Input(sample.shape[1:])
+    body = keras.Sequential([inputs, *_standardising(rows, variance), dense], name="linear")
     if labels is not None:
         spread = rows.astype(np.float64)
         for label in np.unique(labels):
             spread[labels == label] -= spread[labels == label].mean(axis=0)
         dense.kernel.assign(algebra.whitening(spread, _SHRINKAGE))
     return body
+
+
+def _standardising(rows: np.ndarray, variance: list[float]) -> list[keras.Layer]:
+    """In full precision under any policy, since raw values may not fit 16 bits."""
+    mean, dtype = rows.mean(axis=0).tolist(), keras.config.floatx()
+    return [
+        layers.Flatten(dtype=dtype),
+        layers.Normalization(mean=mean, variance=variance, dtype=dtype),
+    ]

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from ca_keras import files
+from ca_keras.engine.keras_internals import sharing_layers
 from ca_keras.errors import InputError
 
 _FAULTS = (TypeError, ValueError, KeyError, OSError, ImportError, zipfile.BadZipFile, zlib.error)
@@ -21,8 +22,8 @@ def load(path: files.PathLike) -> keras.Model:
         raise InputError(f"{path} is not a whole .keras file. Save the model again in that format.")
     try:
         with zipfile.ZipFile(path) as archive:
-            _import_classes(archive.read("config.json").decode(), path)
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+            classes = _classes_for(archive.read("config.json").decode(), path)
+        return keras.saving.load_model(path, classes, compile=False, safe_mode=True)
     except _FAULTS as error:
         raise _explained(error, Path(path)) from error
 
@@ -30,8 +31,8 @@ def load(path: files.PathLike) -> keras.Model:
 def rebuild(config: dict[str, Any], source: Path) -> Any:
     """Makes a model from its stored configuration, in safe mode."""
     try:
-        _import_classes(json.dumps(config), source)
-        return keras.saving.deserialize_keras_object(config, safe_mode=True)
+        classes = _classes_for(json.dumps(config), source)
+        return keras.saving.deserialize_keras_object(config, classes, safe_mode=True)
     except _FAULTS as error:
         raise _explained(error, source) from error
 
@@ -41,14 +42,18 @@ def built(config: dict[str, Any]) -> keras.Model:
 
     From version 3.16, Keras builds nested models only after the outermost `from_config` returns.
     """
-    model = keras.saving.deserialize_keras_object(config)
+    with sharing_layers():
+        model = keras.saving.deserialize_keras_object(config)
     if not model.built:
         model.build_from_config(config.get("build_config"))
     return model
 
 
-def _import_classes(config: str, source: files.PathLike) -> None:
-    """Keras finds a class by its registered name, so whatever registers it must have run."""
+def _classes_for(config: str, source: files.PathLike) -> dict[str, Any]:
+    """Imports what registers our classes and keras-hub's, since Keras finds a class by that name.
+
+    Returns the registered classes that the config names as they were called before registering.
+    """
     importlib.import_module("ca_keras.api")
     if '"module": "keras_hub' in config:
         try:
@@ -58,6 +63,10 @@ def _import_classes(config: str, source: files.PathLike) -> None:
                 f"{source} holds a keras-hub model, which needs the extra `pretrained` ({error}). "
                 "Run pip install '.[pretrained]' in ca_keras's folder."
             ) from error
+    bare = {
+        name.rpartition(">")[2]: kind for name, kind in keras.saving.get_custom_objects().items()
+    }
+    return {name: kind for name, kind in bare.items() if f'"registered_name": "{name}"' in config}
 
 
 def _explained(error: BaseException, source: Path) -> InputError:

@@ -7,8 +7,8 @@ from ca_keras.context.adversary import reverse_gradient
 from tests import helpers
 
 
-def learner_with(adversary, body=helpers.dense_body):
-    return ca.MAML(body(), adversary=adversary, execution="graph")
+def learner_with(adversary):
+    return ca.MAML(helpers.body(), adversary=adversary, execution="graph")
 
 
 def test_reversal_is_the_identity_with_its_gradient_negated():
@@ -18,13 +18,14 @@ def test_reversal_is_the_identity_with_its_gradient_negated():
     assert (y.numpy().tolist(), tape.gradient(y, x).numpy().tolist()) == ([1, 4], [-2, -4])
 
 
+@pytest.mark.slow
 def test_the_update_is_the_baselines_plus_lambda_times_an_ascent_of_the_context_loss():
     batch = helpers.episodes(context_examples=8).batch(0)
     plain = learner_with(None)
     plain.train_step(batch)
     for weight in (0.0, 2.0):
         adversary = ca.ContextAdversary([6], weight=weight, steps=1, batch_size=8, label_noise=0)
-        learner, body, psi = learner_with(adversary), helpers.dense_body(), adversary.psi.numpy()
+        learner, body, psi = learner_with(adversary), helpers.body(), adversary.psi.numpy()
         with tf.GradientTape() as tape:
             features = body(batch["context_inputs"].reshape(8, 8, 8, 3), training=True)
             truth = batch["context_targets"].ravel().astype(int)
@@ -52,7 +53,7 @@ def test_the_adversary_persists_and_learns_every_kind_of_context():
     }
     examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
     adversary = ca.ContextAdversary.of(examples, weight=0, rate=0.02, label_noise=0)
-    learner = learner_with(adversary, helpers.body)
+    learner = learner_with(adversary)
     episodes = ca.Episodes(examples, meta_batch=1, context_examples=adversary.examples_per_update)
     history = learner.fit(episodes.dataset(), epochs=3, steps_per_epoch=10, verbose=0).history
     assert adversary.levels == (6, 0)
@@ -64,7 +65,7 @@ def test_the_adversary_persists_and_learns_every_kind_of_context():
 
 def test_label_noise_picks_another_discrete_context():
     targets = tf.constant([[2.0, 0.7, np.nan]] * 4000)
-    noisy = ca.ContextAdversary([4, 0, 3])._corrupted(targets, tf.constant(1)).numpy()
+    noisy = ca.ContextAdversary([4, 0, 3]).with_label_noise(targets, tf.constant(1)).numpy()
     shares = np.bincount(noisy[:, 0].astype(int)) / 4000
     np.testing.assert_allclose(shares, [0.2 / 3, 0.2 / 3, 0.8, 0.2 / 3], atol=0.02)
     np.testing.assert_array_equal(noisy[:, 1:], targets[:, 1:])

@@ -54,25 +54,27 @@ def test_first_order_gradients_differ():
     assert np.linalg.norm(first - second) > 0.05 * np.linalg.norm(second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
-def test_the_cpu_and_gpu_forms_equal_the_plain_graph(name):
+def test_the_cpu_and_gpu_forms_equal_the_plain_graph(name, caplog):
     batch = helpers.episodes().batch(0)
     forms = "graph", "concurrent", "batched"
-    plain, *compiled = (new(name, execution=form, inner_steps=1) for form in forms)
+    plain, *compiled = (new(name, execution=form, inner_steps=3) for form in forms)
     # Batch norm cancels the first bias, and Adam would blow its rounding errors up.
     expected = {key: value for key, value in update_of(plain, batch).items() if key != "body/1"}
     for learner in compiled:
         found = update_of(learner, batch)
         helpers.assert_same({key: found[key] for key in expected}, expected, 1e-4)
-        assert learner.execution != "graph"
+    assert "plain graph" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
 def test_two_replicas_give_the_update_of_one(name, mirrored):
     def trained(strategy):
         with strategy.scope():
             adversary = ca.ContextAdversary([6], steps=1, batch_size=5)
-            learner = new(name, helpers.dense_body, adversary=adversary, dtype="float64")
+            learner = new(name, adversary=adversary, dtype="float64")
         episodes = helpers.episodes(meta_batch=4, context_examples=adversary.examples_per_update)
         learner.fit(episodes.dataset(stop=2), verbose=0)
         return {**helpers.weights_of(learner), "psi": adversary.psi.numpy()}

@@ -103,23 +103,27 @@ def test_a_subclassed_body_with_frozen_and_unused_weights():
             np.testing.assert_array_equal(found, expected)
 
 
-def test_a_functional_body_with_dropout_compiles():
+def test_a_functional_body_with_dropout_compiles(caplog):
     pixels = keras.Input((8, 8, 3))
     branch = layers.Dropout(0.2)(layers.DepthwiseConv2D(3, padding="same")(pixels))
-    learner = ca.MAML(keras.Model(pixels, layers.LayerNormalization()(pixels + branch)))
+    body = keras.Model(pixels, layers.LayerNormalization()(pixels + branch))
+    learner = ca.MAML(body, execution="concurrent")
     assert np.isfinite(learner.train_step(helpers.episodes().batch(0))["loss"])
-    assert learner.execution == "auto"
+    assert "plain graph" not in caplog.text
 
 
 def test_what_xla_cannot_compile_runs_as_a_graph_with_one_notice(caplog):
     learner = ca.MAML(
-        keras.Sequential([keras.Input((8, 8, 3)), helpers.InPython(name="odd"), layers.Dense(2)])
+        keras.Sequential([keras.Input((8, 8, 3)), helpers.InPython(name="odd"), layers.Dense(2)]),
+        adversary=ca.ContextAdversary([6], steps=1, batch_size=2),
     )
     for step in range(2):
-        assert np.isfinite(learner.train_step(helpers.episodes().batch(step))["loss"])
+        batch = helpers.episodes(context_examples=2).batch(step)
+        assert np.isfinite(learner.train_step(batch)["loss"])
     (notice,) = (record.message for record in caplog.records if record.name == "ca_keras")
     assert "plain graph" in notice
     assert "odd" in notice
+    assert learner.execution == learner.get_config()["execution"] == "auto"
 
 
 def test_steps_and_adaptations_trace_and_name_nothing_new():
@@ -129,11 +133,11 @@ def test_steps_and_adaptations_trace_and_name_nothing_new():
         learner.train_step(episodes.batch(step))
         names |= {v.path for v in learner.adapt(helpers.patterns(2 + step, 1, side=8)).weights}
     assert len(names) == 4
-    assert learner._traced.cache_info().misses == 1
-    assert learner._in_graph("train_step").experimental_get_tracing_count() == 1
+    assert len(learner.runner.traced) == 1
+    assert learner.runner._graph_of(learner.train_step).experimental_get_tracing_count() == 1
 
 
 def test_intervals_are_students():
     assert interval([1.0]) is None
-    assert interval([0, 2]) == pytest.approx(12.706)
+    assert interval([0, 2]) == pytest.approx(12.706, abs=1e-3)
     assert interval([0, 2] * 15) == pytest.approx(2.045 / np.sqrt(29), rel=1e-3)

@@ -1,0 +1,32 @@
+"""All that is done through Keras's private names, since Keras has no public way to do it."""
+
+import contextlib
+from typing import Any
+
+import keras
+from keras.src.backend.common import global_state
+from keras.src.saving import serialization_lib
+
+
+class BuiltModel(keras.Model):
+    """A model that `fit` never calls in order to build it, as it would under a strategy."""
+
+    def _symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+def layers_of(model: keras.Layer) -> list[keras.Layer]:
+    """The model and every layer in it, also those inside custom layers."""
+    return model._flatten_layers()
+
+
+def schedule_of(optimiser: keras.Optimizer) -> Any:
+    """The optimiser's schedule, or None if its learning rate is constant."""
+    return optimiser._learning_rate if callable(optimiser._learning_rate) else None
+
+
+def sharing_layers() -> contextlib.AbstractContextManager:
+    """Keeps a layer that two nested models share as one, when a config is written or read."""
+    if global_state.get_global_attribute("shared_objects/id_to_obj_map") is not None:
+        return contextlib.nullcontext()
+    return serialization_lib.ObjectSharingScope()
