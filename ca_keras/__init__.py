@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
+from ca_keras.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from ca_keras.api import *  # noqa: F403
 
-__version__ = "0.1.0"
+
 __all__ = [  # noqa: F405
     "MAML",
     "Catalog",
