@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from ca_keras.data import exif
+from ca_keras.data import exif, gif
 from ca_keras.data.exif import byte_values, number
 
 MAX_PIXELS = 120_000_000
@@ -16,6 +16,7 @@ SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size while this many times the target remain.
 _JPEG_HEADROOM = 1.5
 _WEBP_ANIMATION_FLAG = 0x02
+_PNG_RGB, _BMP_MASKED = 2, 3
 _ROWS_AT_ONCE = 4
 
 Shape = tuple[int, ...]
@@ -34,27 +35,38 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
 
     def unknown() -> tf.Tensor:
         with _only_if(tf.strings.length(data) < 0, f"it is not a {FORMATS} image"):
-            return tf.identity(tf.zeros([*shape[:2], 3]))
+            return tf.identity(tf.zeros([1, 1, 3], tf.uint8))
 
-    readers: list[Callable[[], tf.Tensor]] = [
-        lambda: _read_jpeg(data, shape),
-        lambda: _flatten(_read_png(data, head), shape),
-        lambda: _flatten(_read_bmp(data, head), shape),
-        lambda: _flatten(_read_gif(data, head), shape),
-        lambda: _flatten(_read_webp(data, head), shape),
-        unknown,
-    ]
     matches = [
         starts(b"\xff\xd8\xff"),
         starts(b"\x89PNG\r\n\x1a\n") & starts(b"IHDR", 12),
+        starts(b"RIFF") & starts(b"WEBPVP8", 8),
         starts(b"BM"),
         starts(b"GIF8"),
-        starts(b"RIFF") & starts(b"WEBPVP8", 8),
         True,
     ]
     with _only_if(tf.strings.length(data) <= MAX_BYTES, f"it exceeds {MAX_BYTES >> 20} MiB"):
         reader = tf.cast(tf.where(tf.stack(matches))[0, 0], tf.int32)
-    pixels = tf.ensure_shape(tf.switch_case(reader, readers), [*shape[:2], 3])
+    blocks: list[Callable[[], tf.Tensor]] = [
+        lambda: exif.jpeg_block(data),
+        lambda: exif.chunk_block(data, b"eXIf", 0),
+        lambda: exif.chunk_block(data, b"EXIF", 4),
+        lambda: tf.constant(b""),
+    ]
+    orientation = exif.orientation(tf.switch_case(tf.minimum(reader, len(blocks) - 1), blocks))
+    size = tf.where(orientation >= 5, shape[1::-1], shape[:2])
+    readers: list[Callable[[], tf.Tensor]] = [
+        lambda: _read_jpeg(data, size),
+        lambda: _read_png(data, head),
+        lambda: _read_webp(data, head),
+        lambda: _read_bmp(data, head),
+        lambda: gif.first_frame(
+            _capped(data, number(head[6:8], True), number(head[8:10], True)), head
+        ),
+        unknown,
+    ]
+    pixels = exif.upright(_flatten(tf.switch_case(reader, readers), size), orientation)
+    pixels = tf.ensure_shape(tf.broadcast_to(pixels, [*shape[:2], 3]), [*shape[:2], 3])
     if shape[2] == 1:
         pixels = tf.reduce_sum(pixels * [0.299, 0.587, 0.114], axis=-1, keepdims=True)
     return tf.cast(tf.round(tf.clip_by_value(pixels, 0, 255)), tf.uint8)
@@ -98,43 +110,43 @@ def _capped(data: tf.Tensor, *sides: tf.Tensor) -> tf.Tensor:
         return tf.identity(data)
 
 
-def _read_jpeg(data: tf.Tensor, shape: Shape) -> tf.Tensor:
+def _read_jpeg(data: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     stored = tf.image.extract_jpeg_shape(data)[:2]
-    orientation = exif.jpeg_orientation(data)
-    size = tf.where(orientation >= 5, shape[1::-1], shape[:2])
     data = _capped(data, stored[0], stored[1])
     spare = tf.reduce_min(tf.cast(stored / size, tf.float32)) / _JPEG_HEADROOM
-    pixels = tf.switch_case(
+    return tf.switch_case(
         tf.reduce_sum(tf.cast(spare >= [2.0, 4.0, 8.0], tf.int32)),
         [
             functools.partial(tf.io.decode_jpeg, data, 3, ratio, dct_method="INTEGER_ACCURATE")
             for ratio in (1, 2, 4, 8)
         ],
     )
-    return exif.upright(resize(pixels, size), orientation)
 
 
 def _read_png(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
-    # The file's own channels: asked to add alpha to a 1-bit image, TensorFlow makes it 1 of 255.
-    return tf.io.decode_png(_capped(data, number(head[16:20]), number(head[20:24])), channels=0)
+    data = _capped(data, number(head[16:20]), number(head[20:24]))
+    # A colour key is a chunk of six bytes in an RGB image, and of two in a grey one.
+    chunk = tf.where(tf.equal(head[25], _PNG_RGB), b"\0\0\0\6tRNS", b"\0\0\0\2tRNS")
+    has_key = tf.size(tf.raw_ops.StringSplitV2(input=[data], sep=chunk, maxsplit=1).values) > 1
+    # Otherwise its own channels: asked to add alpha to a 1-bit image, TensorFlow makes it 1 of 255.
+    return tf.cond(has_key, lambda: tf.io.decode_png(data, 4), lambda: tf.io.decode_png(data, 0))
 
 
 def _read_bmp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
     height = number(head[22:26], True)  # Signed: negative where rows run from the top.
     data = _capped(data, number(head[18:22], True), tf.minimum(height, 2**32 - height))
     # TensorFlow reads palette indices as grey levels, which is right only for the grey ramp.
-    palette = tf.reshape(byte_values(data, 14 + number(head[14:18], True), 1024), [256, 4])
+    header = number(head[14:18], True)
+    palette = tf.reshape(byte_values(data, 14 + header, 1024), [256, 4])
     is_grey = tf.reduce_all(tf.equal(palette[:, :3], tf.range(256, dtype=tf.int64)[:, None]))
-    depth = head[28]
-    with _only_if(
-        (depth >= 24) | (tf.equal(depth, 8) & is_grey), "it is a BMP with a palette; use PNG"
-    ):
-        return tf.io.decode_bmp(data, channels=3)
-
-
-def _read_gif(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
-    data = _capped(data, number(head[6:8], True), number(head[8:10], True))
-    return tf.io.decode_image(data, channels=3, expand_animations=False)
+    # It also takes the bytes for blue, green, red and alpha, whatever the header's masks say.
+    masks = number(tf.reshape(byte_values(data, 54, 16), [4, 4]), True)
+    depth, is_masked = head[28], tf.equal(head[30], _BMP_MASKED)
+    is_plain = (depth >= 24) & (~is_masked | tf.equal(masks[0], 0xFF0000))
+    refusal = "it is a BMP with a palette or an unusual layout; use PNG"
+    with _only_if(is_plain | (tf.equal(depth, 8) & is_grey), refusal):
+        has_alpha = is_masked & (header >= 56) & (masks[3] > 0)
+    return tf.cond(has_alpha, lambda: tf.io.decode_bmp(data, 4), lambda: tf.io.decode_bmp(data, 3))
 
 
 def _read_webp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
@@ -155,14 +167,13 @@ def _read_webp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
     return tf.io.decode_image(data, channels=0, expand_animations=False)
 
 
-def _flatten(pixels: tf.Tensor, shape: Shape) -> tf.Tensor:
-    """Resizes grey or RGB pixels, with or without alpha, to RGB over a white ground."""
+def _flatten(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """Resizes grey or RGB pixels, and lays those with alpha over a white ground."""
     pixels = tf.ensure_shape(pixels, [None, None, None])
 
     def over_white() -> tf.Tensor:
         ink = tf.cast(255 - pixels[..., :-1], tf.uint16) * tf.cast(pixels[..., -1:], tf.uint16)
-        return 255 - resize(ink, shape[:2]) / 255
+        return 255 - resize(ink, size) / 255
 
     has_alpha = tf.equal(tf.shape(pixels)[2] % 2, 0)
-    resized = tf.cond(has_alpha, over_white, lambda: resize(pixels, shape[:2]))
-    return tf.broadcast_to(resized, [*shape[:2], 3])
+    return tf.cond(has_alpha, over_white, lambda: resize(pixels, size))

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 _MOST_SEGMENTS = 256
 _MOST_ENTRIES = 512
+_MOST_NAMESAKES = 16
 _APP1, _START_OF_SCAN, _ORIENTATION_TAG = 0xE1, 0xDA, 0x0112
 
 
@@ -21,12 +22,11 @@ def number(values: tf.Tensor, little_endian: tf.Tensor | bool = False) -> tf.Ten
     return tf.reduce_sum(values * tf.where(little_endian, places, places[::-1]), axis=-1)
 
 
-def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
-    """The orientation, 1 to 8, of a JPEG file. It is 1 where the tag is absent or malformed."""
-    tiff = _exif_block(data)
+def orientation(tiff: tf.Tensor) -> tf.Tensor:
+    """The orientation, 1 to 8, in an EXIF block. It is 1 where the tag is absent or malformed."""
     header = byte_values(tiff, 0, 8)
     little = tf.equal(header[0], ord("I"))
-    directory = tf.minimum(number(header[4:], little), 2**16)
+    directory = tf.minimum(number(header[4:], little), 2**30)
     table = byte_values(tiff, directory, 2 + 12 * _MOST_ENTRIES)
     entries = tf.reshape(table[2:], [_MOST_ENTRIES, 12])
     listed = tf.range(_MOST_ENTRIES, dtype=tf.int64) < number(table[:2], little)
@@ -35,15 +35,29 @@ def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
     return tf.where((value >= 1) & (value <= 8), tf.cast(value, tf.int32), 1)
 
 
-def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+def upright(image: tf.Tensor, turn: tf.Tensor) -> tf.Tensor:
     """Turns and mirrors a `[height, width, channels]` image as its orientation asks."""
-    image = tf.transpose(image, tf.where(orientation >= 5, [1, 0, 2], [0, 1, 2]))
+    image = tf.transpose(image, tf.where(turn >= 5, [1, 0, 2], [0, 1, 2]))
     # One row per orientation: whether to reverse the rows, and whether the columns.
-    flips = tf.constant([[0, 0], [0, 1], [1, 1], [1, 0]] * 2)[orientation - 1]
+    flips = tf.constant([[0, 0], [0, 1], [1, 1], [1, 0]] * 2)[turn - 1]
     return tf.reverse(image, tf.where(flips > 0)[:, 0])
 
 
-def _exif_block(data: tf.Tensor) -> tf.Tensor:
+def chunk_block(data: tf.Tensor, name: bytes, gap: int) -> tf.Tensor:
+    """The EXIF block that starts `gap` bytes after the name of a PNG's or WebP's chunk, or nothing.
+
+    The chunk may lie behind thousands of others, so it is searched for and told by its signature.
+    """
+    pieces = tf.raw_ops.StringSplitV2(input=[data], sep=name, maxsplit=_MOST_NAMESAKES).values[1:]
+    pieces = tf.strings.join([pieces, b"\0" * 16])
+    # Some programs put JPEG's six-byte label before the block.
+    blocks = tf.concat([tf.strings.substr(pieces, at, 2**30) for at in (gap, gap + 6)], 0)
+    starts = tf.strings.substr(blocks, 0, 4)
+    found = tf.where(tf.equal(starts, b"II*\0") | tf.equal(starts, b"MM\0*"))[:, 0]
+    return tf.concat([tf.gather(blocks, found), [b""]], 0)[0]
+
+
+def jpeg_block(data: tf.Tensor) -> tf.Tensor:
     """Walks the JPEG's segments to the Exif one and returns its TIFF block, or nothing."""
 
     def is_exif(head: tf.Tensor) -> tf.Tensor:
