@@ -6,6 +6,7 @@ from typing import Any
 from absl import flags
 
 from ca_keras.cli.command import Flags
+from ca_keras.data import notices
 from ca_keras.data.examples import Examples
 from ca_keras.data.reading import read_examples
 from ca_keras.datasets import registry
@@ -44,12 +45,17 @@ def define_keys(values: Flags) -> None:
 def read(values: Flags, path: str | None, reading: Mapping[str, Any] | None = None) -> Examples:
     """The examples at a path. `reading` has a run's columns, for the flags that were not given."""
     given = values.flag_values_dict()
+    names = ("target", "context", "condition", "columns", "image_key", "label_key", "same_classes")
+    chosen = {n: given[n] for n in names if given.get(n) and given[n] != values[n].default}
     if given.get("dataset"):
         size = given.get("image_size") or (224 if given.get("preset") == "paper" else 32)
-        context = given.get("context", ())
-        return registry.load_dataset(values.dataset, path, context=context, frame_size=size)
-    if not path:
+        context = chosen.pop("context", ())
+        notices.unused_flags("--dataset", **chosen)
+        examples = registry.load_dataset(values.dataset, path, context=context, frame_size=size)
+    elif path:
+        examples = read_examples(path, **{**(reading or {}), **chosen})
+    else:
         raise InputError("Name the examples with --data or --dataset.")
-    names = ("target", "context", "condition", "columns", "image_key", "label_key", "same_classes")
-    chosen = {name: given[name] for name in names if given.get(name)}
-    return read_examples(path, **{**(reading or {}), **chosen})
+    if not examples.is_encoded:
+        notices.unused_flags("arrays and tables", skip_unreadable=given.get("skip_unreadable"))
+    return examples

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ class Context:
     @classmethod
     def of(cls, name: str, values: Sequence[Any] | np.ndarray) -> Context:
         """Floats are continuous and all else is discrete. None, NaN and "" are unknown."""
-        known = np.array([not _is_unknown(value) for value in values], bool)
+        known = np.array([not is_unknown(value) for value in values], bool)
         given = [value for value, is_known in zip(values, known, strict=True) if is_known]
         numbers = np.full(len(values), np.nan, np.float32)
         if all(isinstance(value, float | np.floating) for value in given):
@@ -59,10 +60,16 @@ class Context:
 
 def encode(values: Sequence[Any] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Returns each value's index among the sorted distinct values, and those values as text."""
-    plain = [value.decode() if isinstance(value, bytes) else value for value in values]
+    plain = [as_name(value) if isinstance(value, str | bytes) else value for value in values]
     distinct = sorted(set(plain), key=lambda value: (isinstance(value, str), value))
     index = {value: position for position, value in enumerate(distinct)}
     return np.array([index[value] for value in plain], np.int64), tuple(map(str, distinct))
+
+
+def as_name(text: str | bytes) -> str:
+    """Text in one Unicode form. macOS stores accents apart from their letters; others do not."""
+    decoded = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+    return unicodedata.normalize("NFC", decoded)
 
 
 def group_rows(keys: np.ndarray) -> list[np.ndarray]:
@@ -71,5 +78,6 @@ def group_rows(keys: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _is_unknown(value: Any) -> bool:
+def is_unknown(value: Any) -> bool:
+    """Whether a value is None, NaN or empty."""
     return value is None or value != value or (isinstance(value, str | bytes) and not value)

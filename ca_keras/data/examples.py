@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import images
+from ca_keras.data import arrays, images, notices, streams
+from ca_keras.data.arrays import Column
 from ca_keras.data.contexts import Context, encode
 from ca_keras.data.decoding import Shape
 from ca_keras.data.parts import PARTS
 from ca_keras.errors import InputError, log, some
-
-Column = Sequence[Any] | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -68,43 +67,51 @@ class Examples:
         parts: Column | None = None,
         conditions: Column | None = None,
     ) -> Examples:
-        """Makes examples from columns of equal length.
+        """Makes examples from columns of equal length, which are matched by position.
 
         Args:
-            inputs: A numeric array `[examples, ...]`, or image files as paths or bytes.
+            inputs: A numeric array `[examples, ...]` or DataFrame, or image files as paths or
+                bytes.
             labels: Each example's class or, with `targets`, its task. Any names will do.
             targets: Numbers to regress, `[examples]` or `[examples, outputs]`.
-            contexts: One column, or several by name. Floats are continuous and all else is
-                discrete. None, NaN and "" mean unknown.
+            contexts: One column, or several in a dictionary or DataFrame. Floats are continuous
+                and all else is discrete. None, NaN and "" mean unknown.
             parts: "train", "val" or "test" for each example, to fix the split.
             conditions: For regression, what tells a task's recordings apart.
         """
-        if not len(inputs):
-            raise InputError("There are no examples.")
+        store, columns = arrays.as_store(inputs)
         if labels is None and targets is None:
             raise InputError("Give labels for classification, or targets for regression.")
-        if contexts is None:
-            contexts = {}
-        named = dict(contexts) if isinstance(contexts, Mapping) else {"context": contexts}
+        named = arrays.by_name(contexts, "context")
         given = {"labels": labels, "targets": targets, "parts": parts, "conditions": conditions}
         for name, column in [*given.items(), *named.items()]:
-            if column is not None and len(column) != len(inputs):
-                raise InputError(f"There are {len(inputs)} inputs but {len(column)} {name}.")
-        if labels is not None and np.ndim(labels[0]):
-            raise InputError("Labels must be one name or number per example, not one-hot rows.")
-        if parts is not None and (unknown := set(parts) - set(PARTS)):
-            raise InputError(f"A split is train, val or test, not {some(map(repr, unknown))}.")
-        codes, class_names = encode(["task"] * len(inputs) if labels is None else labels)
-        found = (Context.of(name, column) for name, column in named.items())
+            if column is not None and len(column) != len(store):
+                raise InputError(f"There are {len(store)} inputs but {len(column)} {name}.")
+        target_names = arrays.column_names(targets)
+        if both := sorted({*target_names, *arrays.column_names(labels)} & set(columns)):
+            raise InputError(f"The inputs hold the answer, {some(both)}. Drop that column of them.")
+        tasks = ["task"] * len(store) if labels is None else arrays.as_names(labels, "label")
+        codes, class_names = encode(tasks)
+        found = [Context.of(name, arrays.as_values(column, name)) for name, column in named.items()]
+        empty = [context.name for context in found if np.isnan(context.values).all()]
+        notices.passed_over(empty, "context(s) without a value")
+        if conditions is not None and targets is None:
+            log.warning("Passed over the conditions, which only regression uses.")
         return cls(
-            store=_as_store(inputs),
-            rows=np.arange(len(inputs)),
+            store=store,
+            rows=np.arange(len(store)),
             labels=codes,
             class_names=class_names,
-            targets=None if targets is None else _finite(targets, "target").reshape(len(codes), -1),
-            contexts=tuple(context for context in found if not np.isnan(context.values).all()),
-            parts=None if parts is None else np.asarray(parts, str),
-            conditions=None if conditions is None else encode(conditions)[0],
+            targets=None
+            if targets is None
+            else arrays.finite(targets, "target").reshape(len(store), -1),
+            contexts=tuple(context for context in found if context.name not in empty),
+            parts=None if parts is None else arrays.as_parts(parts),
+            conditions=None
+            if conditions is None
+            else encode(arrays.as_names(conditions, "condition"))[0],
+            columns=columns,
+            target_names=target_names,
         )
 
     @classmethod
@@ -117,26 +124,15 @@ class Examples:
         target: str | int | None = None,
         contexts: Sequence[str | int] = (),
     ) -> Examples:
-        """Reads a finite, unbatched `tf.data.Dataset` once.
+        """Reads a finite `tf.data.Dataset` once, batched or not.
 
         The other arguments pick fields of its elements, by position for tuples and by key for
-        dictionaries. Inputs larger than memory go to a temporary file.
+        dictionaries. Images of floats from 0 to 255, as Keras's loaders give them, become pixels.
+        Inputs larger than memory go to a temporary file.
         """
-        if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
-            raise InputError("The dataset is endless. Remove its repeat(), or take() a part.")
-        fields: dict[Any, list[Any]] = {k: [] for k in (label, target, *contexts) if k is not None}
-        store = images.Spool()
-        for element in dataset.as_numpy_iterator():
-            try:
-                store.append(element[inputs])
-                for key, column in fields.items():
-                    column.append(element[key])
-            except (KeyError, IndexError) as error:
-                raise InputError(
-                    f"A field is missing ({error}) from elements like {dataset.element_spec}."
-                ) from error
+        store, fields = streams.read(dataset, inputs, label, target, contexts)
         return cls.from_arrays(
-            store.finish(),
+            store,
             fields.get(label),
             targets=fields.get(target),
             contexts={str(key): fields[key] for key in contexts},
@@ -215,6 +211,8 @@ class Examples:
             return self
         if missing := [name for name in columns if name not in self.columns]:
             raise InputError(f"The data lacks the input column(s) {some(missing)}. Add them.")
+        extra = [name for name in self.columns if name not in columns]
+        notices.passed_over(extra, "column(s) that the model does not take")
         store = self.store[:, [self.columns.index(name) for name in columns]]
         return dataclasses.replace(self, store=store, columns=tuple(columns))
 
@@ -267,27 +265,6 @@ def as_model_inputs(values: np.ndarray) -> np.ndarray:
     return values / np.float32(255) if values.dtype == np.uint8 else values.astype(np.float32)
 
 
-def _as_store(inputs: Column) -> np.ndarray:
-    if images.is_file(inputs[0]):
-        return np.array([images.as_encoded(image) for image in inputs], object)
-    if isinstance(inputs, np.memmap):
-        return inputs
-    try:
-        array = np.asarray(inputs)
-    except ValueError as error:
-        raise InputError("The inputs differ in shape. Resize them, or pass image files.") from error
-    array = array if array.dtype == np.uint8 else _finite(array, "input")
-    return array[:, None] if array.ndim == 1 else array
-
-
-def _finite(values: Column, what: str) -> np.ndarray:
-    array = np.asarray(values, np.float32)
-    if not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(array))[0, 0]
-        raise InputError(f"The {what} of example {row} is NaN or infinite. Fill it in or drop it.")
-    return array
-
-
-def _digest(*arrays: np.ndarray | None) -> str:
-    content = b"".join(array.tobytes() for array in arrays if array is not None)
+def _digest(*values: np.ndarray | None) -> str:
+    content = b"".join(array.tobytes() for array in values if array is not None)
     return hashlib.sha256(content).hexdigest()[:16]

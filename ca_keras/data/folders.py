@@ -2,12 +2,12 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from ca_keras.data import images, notices
+from ca_keras.data.contexts import as_name
 from ca_keras.data.examples import Examples
 from ca_keras.data.parts import part_named, ready_made
 from ca_keras.errors import InputError, log, some
@@ -90,7 +90,8 @@ def _parts_at(level: int, places: set[Place]) -> dict[str, str]:
 def _require_one_layout(places: dict[Path, Place], folder: Path, same_classes: bool) -> None:
     depths = Counter(map(len, places.values()))
     usual = max(depths, key=lambda depth: (depths[depth], depth))
-    if usual == 0 or (len(depths) == 1 and {"train"} < {part_named(p[0]) for p in places.values()}):
+    tops = {part_named(place[0]) for place in set(places.values()) if place}
+    if usual == 0 or (usual == 1 and len(tops) > 1 and None not in tops):
         raise InputError(
             f"The images in {folder} are not in class folders. Put each in a folder named for its "
             "class, or list them in a manifest with the columns path and label."
@@ -152,6 +153,4 @@ def _natural(name: str) -> tuple[list[str | int], str]:
 
 
 def _place(path: Path, folder: Path) -> Place:
-    # macOS stores accents apart from their letters, and other systems together.
-    names = (os.fsencode(name) for name in path.relative_to(folder).parts[:-1])
-    return tuple(unicodedata.normalize("NFC", n.decode(errors="backslashreplace")) for n in names)
+    return tuple(as_name(os.fsencode(name)) for name in path.relative_to(folder).parts[:-1])

@@ -4,14 +4,13 @@ import dataclasses
 import functools
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ca_keras import progress
-from ca_keras.data import decoding
+from ca_keras.data import decoding, spooling, transcoding
 from ca_keras.data.decoding import Shape
 from ca_keras.errors import InputError, some
 
@@ -22,7 +21,8 @@ SUFFIXES = decoding.SUFFIXES | {".tif", ".tiff", ".heic", ".heif", ".hif", ".avi
 _CHUNK_FILES, _CHUNK_BYTES = 256, 2**25
 
 Encoded = str | bytes
-"""An image file's path, or its content."""
+"""An image file's content or path. A path that ends in `#xywh=X,Y,W,H` means that box in it."""
+_BOX = re.compile(r"#xywh=([0-9]+),([0-9]+),([0-9]+),([0-9]+)\Z")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,14 +42,39 @@ def as_encoded(image: Encoded | os.PathLike[str]) -> Encoded:
     return image if isinstance(image, bytes) else str(image)
 
 
+def boxed(path: str, box: transcoding.Box) -> str:
+    """The input that stands for a box in an image file."""
+    return f"{path}#xywh={','.join(map(str, box))}"
+
+
+def file_of(image: Encoded) -> Encoded:
+    """The input without its box."""
+    return image if isinstance(image, bytes) else _BOX.sub("", image)
+
+
 def content(image: Encoded) -> bytes:
-    """The file's bytes. Raises `OSError` for a missing file or one past the size limit."""
+    """Bytes for the decoder: the file's own, or a PNG of a box or of a format that it lacks.
+
+    Raises `OSError` for a file that is missing or past a limit, or of which no PNG can be made.
+    """
+    data, box = _stored(image)
+    return transcoding.as_png(data, box) if box or transcoding.is_needed(data) else data
+
+
+def identity(image: Encoded) -> bytes:
+    """The file's own bytes and any box, which tell inputs apart without decoding them."""
+    data, box = _stored(image)
+    return data + boxed("", box).encode() if box else data
+
+
+def _stored(image: Encoded) -> tuple[bytes, transcoding.Box | None]:
     if isinstance(image, bytes):
-        return image
-    if os.path.getsize(image) > decoding.MAX_BYTES:
+        return image, None
+    path, box = file_of(image), _BOX.search(image)
+    if os.path.getsize(path) > decoding.MAX_BYTES:
         raise OSError(0, f"it exceeds {decoding.MAX_BYTES >> 20} MiB")
-    with open(image, "rb") as file:
-        return file.read()
+    with open(path, "rb") as file:
+        return file.read(), (int(box[1]), int(box[2]), int(box[3]), int(box[4])) if box else None
 
 
 def describe(image: Encoded, index: int) -> str:
@@ -99,7 +124,7 @@ def _diagnosis(item: bytes | Unreadable) -> Unreadable:
         decoding.decode_image(tf.constant(item), (8, 8, 3))
     except tf.errors.OpError as error:
         if ours := re.search(r"assertion failed: \[(it .*?)\]", error.message):
-            return Unreadable(ours[1])
+            return Unreadable(ours[1].replace(decoding.FORMATS, FORMATS))
     return Unreadable("it is damaged or cut short")
 
 
@@ -121,39 +146,7 @@ def allocate(shape: Shape, dtype: type | np.dtype) -> np.ndarray:
     """Zeros in memory or, past `MEMORY_BUDGET`, in a temporary file that goes with the process."""
     if np.prod(shape, dtype=float) * np.dtype(dtype).itemsize <= MEMORY_BUDGET:
         return np.zeros(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
-
-
-class Spool:
-    """Collects an unknown number of inputs, arrays of one shape on disk and files in a list."""
-
-    def __init__(self) -> None:
-        self._files: list[Encoded] = []
-        self._disk = tempfile.TemporaryFile()  # noqa: SIM115
-        self._first: np.ndarray | None = None
-
-    def append(self, value: Encoded | np.ndarray) -> None:
-        """Adds one input."""
-        if isinstance(value, str | bytes):
-            self._files.append(value)
-            return
-        value = np.atleast_1d(value if value.dtype == np.uint8 else value.astype(np.float32))
-        self._first = value if self._first is None else self._first
-        if value.shape != self._first.shape:
-            raise InputError(
-                f"The inputs differ in shape: {self._first.shape} and {value.shape}. "
-                "Resize them, or pass image files."
-            )
-        self._disk.write(value.tobytes())
-
-    def finish(self) -> list[Encoded] | np.ndarray:
-        """All inputs, in order."""
-        with self._disk:
-            if self._first is None:
-                return self._files
-            self._disk.flush()
-            return np.memmap(self._disk, self._first.dtype, "r").reshape(-1, *self._first.shape)
+    return spooling.mapped_zeros(shape, dtype)
 
 
 def unreadable_error(

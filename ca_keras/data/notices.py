@@ -16,7 +16,7 @@ def passed_over(items: Sequence[object], what: str, remedy: str = "") -> None:
 def unused_flags(source: str, **flags: object) -> None:
     """Names those of the flags that were given, since the source has no use for them."""
     if given := [f"--{name}" for name, value in flags.items() if value]:
-        log.warning("Passed over %s, for which %s has no use.", some(given, 8), source)
+        log.warning("Passed over %s, which cannot apply to %s.", some(given, 8), source)
 
 
 @contextlib.contextmanager

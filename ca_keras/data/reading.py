@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ca_keras import files
-from ca_keras.data import folders, records
+from ca_keras.data import folders, notices, records
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError
+from ca_keras.errors import InputError, some
 
 SHEET_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 
@@ -25,52 +25,67 @@ def read_examples(
 ) -> Examples:
     """Reads a folder of images, a CSV manifest or table, or TFRecords. Images are not decoded yet.
 
+    A file, column or argument that is not used is named in a warning of the logger `ca_keras`.
+
     Args:
-        path: A folder `class/image` or `context/class/image`; a CSV file; or TFRecords as a file,
-            a folder, a glob pattern or a list of patterns, which may name a bucket.
+        path: A folder `class/image` or `context/class/image`, or one with such folders named
+            `train`, `val` and `test`; a CSV file; or TFRecords as a file, a folder, a glob
+            pattern or a list of patterns, which may name a bucket.
         context: The columns or features that hold contexts. By default `context`, if present.
         target: The columns or features to regress. A CSV file without a `path` column is then a
             table of numeric inputs, in which rows that share the first context make one task.
-        condition: The table's column that tells a task's recordings apart.
+        condition: For regression, the column that tells a task's recordings apart.
         columns: The input columns or features. By default a table's other columns of numbers.
         image_key: The feature of TFRecords that holds an image file.
         label_key: The feature that holds its label.
         same_classes: In `context/class/image`, a class keeps its name across contexts.
     """
-    contexts, targets = ([v] if isinstance(v, str) else list(v) for v in (context, target))
-    patterns = _record_patterns(os.fspath(path)) if isinstance(path, str | os.PathLike) else path
-    if patterns or not isinstance(path, str | os.PathLike):
+    contexts, targets, inputs = (
+        [names] if isinstance(names, str) else list(names) for names in (context, target, columns)
+    )
+    keys = {"image_key": image_key != "image", "label_key": label_key != "label"}
+    if not isinstance(path, str | os.PathLike) or records.are_named_by(os.fspath(path)):
+        keys = {
+            "image_key": keys["image_key"] and inputs,
+            "label_key": keys["label_key"] and targets,
+        }
+        notices.unused_flags(
+            "these records", condition=condition, same_classes=same_classes, **keys
+        )
         return records.read_records(
-            patterns,
+            [os.fspath(path)] if isinstance(path, str | os.PathLike) else path,
             image=image_key,
             label=label_key,
             contexts=contexts,
             target=targets,
-            columns=columns,
+            columns=inputs,
         )
     source = files.existing(path, "The data")
     if source.is_dir():
         if contexts or targets:
             raise InputError("A folder has no columns. Drop --context and --target, or use a CSV.")
+        notices.unused_flags("a folder", condition=condition, columns=inputs, **keys)
         return folders.read_folder(source, same_classes)
     if source.suffix.lower() not in SHEET_SUFFIXES:
         raise InputError(f"{path} is not a folder, a .csv file or TFRecords. Save sheets as CSV.")
+    notices.unused_flags("a CSV file", same_classes=same_classes, **keys)
+    return _read_csv(source, contexts, targets, condition, inputs)
+
+
+def _read_csv(
+    path: Path, contexts: list[str], targets: list[str], condition: str | None, inputs: list[str]
+) -> Examples:
     from ca_keras.data import sheets, tables  # Only now, since pandas is slow to import.
 
-    if targets and "path" not in sheets.read_sheet(source, targets):
-        return tables.read_table(source, targets, contexts, condition, columns)
-    return tables.read_manifest(source, contexts, targets)
-
-
-def _record_patterns(path: str) -> list[str]:
-    """The glob patterns of the TFRecord files that a path stands for. Empty for other data."""
-    if os.path.isdir(path):
-        if folders.has_images(Path(path)):
-            return []
-        return [str(file) for file in Path(path).rglob("[!.]*") if _is_record(file.name)]
-    is_pattern = not os.path.exists(path) and ("*" in path or "://" in path)
-    return [path] if is_pattern or _is_record(Path(path).name) else []
-
-
-def _is_record(name: str) -> bool:
-    return Path(name).suffix.lower() in records.SUFFIXES or ".tfrecord-" in name
+    if not targets:
+        notices.unused_flags("a manifest of classes", condition=condition, columns=inputs)
+        hint = "For a table of numbers, name what to predict with --target."
+        sheet = sheets.read_sheet(path, ["path", "label", *contexts], hint)
+        return tables.read_manifest(sheet, contexts, (), None)
+    sheet = sheets.read_sheet(path, [*targets, *contexts, *([condition] if condition else [])])
+    if "path" in sheet:
+        notices.unused_flags("a manifest", columns=inputs)
+        return tables.read_manifest(sheet, contexts, targets, condition)
+    if missing := [name for name in inputs if name not in sheet]:
+        raise InputError(f"{path} lacks the input column(s) {some(missing)}. Add or name them.")
+    return tables.read_table(sheet, targets, contexts, condition, inputs)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ca_keras.data.examples import PARTS, Examples
-from ca_keras.errors import InputError, log, require_choice, some
+from ca_keras.data.examples import Examples
+from ca_keras.data.parts import PARTS
+from ca_keras.errors import ShortageError, log, require_choice, some
 
 _SHARE_HELD_OUT = 0.15
 _ATTEMPTS = 100
@@ -53,6 +54,8 @@ def assign(
     rng = np.random.default_rng([seed, 0x5B117])
     if by is None and examples.parts is not None:
         return _complete(examples, examples.parts, ways, per_class, rng)
+    if examples.parts is not None:
+        log.warning("Passed over the data's own split, since --split=%s asks for another.", by)
     published = examples.published_splits.get(by or ("context" if examples.contexts else "class"))
     if published is not None:
         return _complete(examples, published, ways, per_class, rng)
@@ -66,7 +69,7 @@ def _complete(
     """Keeps the data's own split, and carves any part that it lacks from the training part."""
     parts = np.select([named == name for name in PARTS], list(range(len(PARTS))))
     if not (parts == 0).any():
-        raise InputError("The data's split has no train rows. Mark some, or pass --split.")
+        raise ShortageError("The data's split has no train part.", _by_class_remedy(examples, ways))
     missing = tuple(part for part in (1, 2) if not (parts == part).any())
     if missing:
         log.info("The data has no %s part; taking it from train.", some(PARTS[p] for p in missing))
@@ -87,7 +90,8 @@ def _draw(
     """Deals the `free` examples' contexts or classes to training and the `held_out` parts."""
     context = examples.main_context
     if by == "context" and context is None:
-        raise InputError("A split by context needs a discrete context. Pass --split=class.")
+        cause = "A split by context needs a discrete context."
+        raise ShortageError(cause, _by_class_remedy(examples, ways))
     if context is None or by == "class":
         return _by_class(examples, free, held_out, ways, rng)
     # Examples of unknown context could belong to any, so they follow no held-out one.
@@ -110,10 +114,10 @@ def _draw(
         f"{context.levels[unit]} has {_usable(examples, free & (codes == unit), per_class).sum()}"
         for unit in units
     )
-    raise InputError(
+    raise ShortageError(
         f"Cannot split {len(units)} contexts into {len(held_out) + 1} parts that each have {ways} "
-        f"{examples.unit} of {per_class} examples ({some(counts)}). "
-        "Pass --split=class, lower --ways, or add data."
+        f"{examples.unit} of {per_class} examples ({some(counts)}).",
+        _by_class_remedy(examples, ways),
     )
 
 
@@ -127,15 +131,25 @@ def _by_class(
     classes = rng.permutation(np.unique(examples.labels[free]))
     needed = ways * (len(held_out) + 1)
     if len(classes) < needed:
-        raise InputError(
+        most = len(classes) // (len(held_out) + 1)
+        raise ShortageError(
             f"Found {len(classes)} {examples.unit}, but {needed} are needed: {ways} in each of "
-            f"{some(PARTS[part] for part in (0, *held_out))}. Add more, or lower --ways."
+            f"{some(PARTS[part] for part in (0, *held_out))}.",
+            f"Pass --ways={most}, or add more." if most > 1 else "Add more.",
         )
     size = max(round(_SHARE_HELD_OUT * len(classes)), ways)
     dealt = np.zeros(len(examples.class_names), np.int64)
     for position, part in enumerate(held_out):
         dealt[classes[position * size : (position + 1) * size]] = part
     return dealt[examples.labels]
+
+
+def _by_class_remedy(examples: Examples, ways: int) -> str:
+    """The flags with which a split by class succeeds, if there are any."""
+    most = len(examples.class_names) // len(PARTS)
+    if most >= ways:
+        return "Pass --split=class, or add data."
+    return f"Pass --split=class --ways={most}, or add data." if most > 1 else "Add data."
 
 
 def _usable(examples: Examples, rows: np.ndarray, per_class: int) -> np.ndarray:

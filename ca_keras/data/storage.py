@@ -7,16 +7,18 @@ import numpy as np
 from ca_keras import files
 from ca_keras.data.contexts import Context
 from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError
 
 
 def save_examples(examples: Examples, stem: Path) -> None:
     """Writes the inputs to `stem.npy`, and all else to `stem.npz`."""
-    with files.atomic(stem.with_suffix(".npy")) as scratch:
+    # Plain writes, since on a full disk a memory map would kill the process.
+    with files.atomic(stem.with_suffix(".npy")) as scratch, scratch.open("wb") as file:
         shape = (len(examples), *examples.input_shape)
-        inputs = np.lib.format.open_memmap(scratch, "w+", examples.store.dtype, shape)
+        header = {"descr": examples.store.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(examples), 256):
-            inputs[start : start + 256] = examples.store[examples.rows[start : start + 256]]
-        inputs.flush()
+            file.write(examples.store[examples.rows[start : start + 256]].tobytes())
     arrays = {name: getattr(examples, name) for name in ("labels", "targets", "conditions")}
     arrays |= {f"context_{i}": context.values for i, context in enumerate(examples.contexts)}
     notes = {
@@ -30,9 +32,21 @@ def save_examples(examples: Examples, stem: Path) -> None:
 
 def load_examples(stem: Path) -> Examples:
     """Reads what `save_examples` wrote. The inputs are paged in as they are used."""
-    arrays, notes = files.read_arrays(stem.with_suffix(".npz"))
+    path = stem.with_suffix(".npz")
+    try:
+        arrays, notes = files.read_arrays(path)
+        path = stem.with_suffix(".npy")
+        store = np.lib.format.open_memmap(path, "r")
+        if len(store) != len(arrays["labels"]):
+            raise ValueError("It has the inputs of other examples.")
+    except PermissionError:
+        raise
+    except Exception as error:  # NumPy raises several kinds for a damaged header.
+        raise InputError(
+            f"{path} is missing or damaged. Run the same train command again to rewrite it."
+        ) from error
     return Examples(
-        store=np.load(stem.with_suffix(".npy"), mmap_mode="r"),
+        store=store,
         rows=np.arange(len(arrays["labels"])),
         labels=arrays["labels"],
         class_names=tuple(notes["class_names"]),

@@ -1,50 +1,59 @@
 """Manifests of images, and tables of numeric inputs."""
 
 import dataclasses
+import os
 import re
-import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ca_keras.data.examples import PARTS, Examples
-from ca_keras.data.sheets import Sheet, key, read_sheet
+from ca_keras.data import boxes, numerals
+from ca_keras.data.examples import Examples
+from ca_keras.data.parts import PARTS, part_named
+from ca_keras.data.sheets import Sheet, key
 from ca_keras.errors import InputError, log, some
 
-_PART_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_MISSING = {"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "unknown", "-", "–", "—", "?"}
+_ID = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|index|idx|row|n[or]\.?|#|unnamed: \d+)|.*[a-z]I[dD]")
 
 
-def read_manifest(path: Path, contexts: Sequence[str], target: Sequence[str]) -> Examples:
-    """Reads the columns `path` and `label`, and `context` and `split` if they are there."""
-    sheet = read_sheet(path, ["path", "label", *contexts, *target])
+def read_manifest(
+    sheet: Sheet, contexts: Sequence[str], target: Sequence[str], condition: str | None
+) -> Examples:
+    """Reads the columns `path` and `label`, and `context`, `split` and a box if they are there."""
+    if "label" not in sheet:
+        raise InputError(f"{sheet.path} has no column label, to name each row's task. Add it.")
     paths = listed_files(sheet)
     first_line: dict[str, int] = {}
-    for line, image in zip(sheet.cells.index, paths, strict=True):
-        if first_line.setdefault(image, line) != line:
+    for line, image in zip(sheet.lines, paths, strict=True):
+        if (first := first_line.setdefault(os.path.normpath(image), line)) != line:
             raise InputError(
-                f"{path} lists {image} twice, on lines {first_line[image]} and {line}, so it could "
-                "be its own support. Delete one."
+                f"{sheet.path} lists {image} twice, on lines {first} and {line}, so it could be "
+                "its own support. Delete one, or give each a box as xmin, ymin, xmax and ymax."
             )
     contexts = contexts or (["context"] if "context" in sheet else [])
-    return Examples.from_arrays(
+    used = ["path", "label", "split", *contexts, *target, condition or "", *boxes.columns(sheet)]
+    sheet.name_unused(used)
+    examples = Examples.from_arrays(
         paths,
-        _names(sheet, "label"),
+        sheet.text("label", required=True),
         targets=sheet.numbers(target) if target else None,
         contexts={name: _context(sheet, name) for name in contexts},
         parts=_parts(sheet),
+        conditions=sheet.text(condition, required=True) if condition else None,
     )
+    return dataclasses.replace(examples, target_names=tuple(target))
 
 
 def listed_files(sheet: Sheet) -> list[str]:
-    """A manifest's paths, which may be in Windows style, relative to the manifest."""
+    """A manifest's paths, relative to it and perhaps in Windows style, each with any box."""
     cells = sheet.text("path", required=True)
-    return [str(sheet.path.parent / cell.replace("\\", "/")) for cell in cells]
+    return boxes.with_boxes(sheet, [str(sheet.path.parent / c.replace("\\", "/")) for c in cells])
 
 
 def read_table(
-    path: Path,
+    sheet: Sheet,
     target: Sequence[str],
     contexts: Sequence[str],
     condition: str | None = None,
@@ -52,35 +61,59 @@ def read_table(
 ) -> Examples:
     """Reads numeric inputs and targets. Rows that share the first context make one task.
 
-    The inputs are `columns` or, by default, every other column that holds mostly numbers.
+    The inputs are `columns` or, by default, every other column of numbers that is no identifier.
     """
-    named = [*target, *contexts, *([condition] if condition else [])]
-    sheet = read_sheet(path, [*named, *columns])
-    if not columns:
-        others = [name for name in sheet.cells if name not in {*map(key, named), "split"}]
-        columns = [name for name in others if _is_numeric(sheet, name)]
-        if not columns:
-            raise InputError(f"{path} has no columns of numbers to use as inputs.")
-        if unused := [name for name in others if name not in columns]:
-            log.info("Not using these columns of text as inputs: %s.", some(unused))
-    tasks = _names(sheet, contexts[0]) if contexts else None
-    inputs, targets = sheet.numbers(columns), sheet.numbers(target)
+    if both := [name for name in columns if key(name) in map(key, target)]:
+        raise InputError(f"{some(both)} is the target, so it is no input. Drop it from --columns.")
+    named = [*target, *contexts, condition or "", "split"]
+    remedy = "" if columns else "To use one that holds numbers, list the inputs with --columns."
+    columns = columns or _inputs(sheet, named)
+    log.info("The inputs are %d column(s): %s.", len(columns), some(columns, 12))
+    sheet.name_unused([*named, *columns], remedy)
+    tasks = sheet.text(contexts[0], required=True) if contexts else None
+    inputs, targets = np.hsplit(sheet.numbers([*columns, *target]), [len(columns)])
     if _ends_in_sums(targets).all() and _ends_in_sums(inputs).any():
         raise InputError(
-            f"{path}, line {sheet.cells.index[-1]} holds the totals of the rows above. Delete it."
+            f"{sheet.path}, line {sheet.lines[-1]} holds the totals of the rows above. Delete it."
         )
+    if remedy:
+        _tell_of_suspects(columns, inputs, targets)
     examples = Examples.from_arrays(
-        inputs,
+        inputs.copy(),
         tasks,
-        targets=targets,
+        targets=targets.copy(),
         contexts={
             name: tasks if tasks and name == contexts[0] else _context(sheet, name)
             for name in contexts
         },
         parts=_parts(sheet),
-        conditions=_names(sheet, condition) if condition else None,
+        conditions=sheet.text(condition, required=True) if condition else None,
     )
     return dataclasses.replace(examples, columns=tuple(columns), target_names=tuple(target))
+
+
+def _inputs(sheet: Sheet, named: Sequence[str]) -> list[str]:
+    taken = set(map(key, named))
+    found = [
+        name
+        for name, cells in sheet.columns.items()
+        if name not in taken
+        and numerals.are_meant_as_numbers([c for c in cells if c.lower() not in _MISSING])
+        and not (_ID.fullmatch(sheet.headings[name]) and all(c.isdigit() for c in cells if c))
+    ]
+    if not found:
+        raise InputError(f"{sheet.path} has no columns of numbers to use as inputs. Add some.")
+    return found
+
+
+def _tell_of_suspects(columns: Sequence[str], inputs: np.ndarray, targets: np.ndarray) -> None:
+    """Names inputs that nobody chose, and that count the rows or repeat a target."""
+    counts = (np.diff(inputs, axis=0) == 1).all(axis=0)
+    repeats = (inputs[..., None] == targets[:, None]).all(axis=0).any(axis=1)
+    for suspects, why in ((counts, "count the rows"), (repeats, "repeat the target")):
+        if len(inputs) > 3 and suspects.any():
+            names = some(np.array(columns)[suspects])
+            log.warning("The input(s) %s only %s. Choose the inputs with --columns.", names, why)
 
 
 def _ends_in_sums(values: np.ndarray) -> np.ndarray:
@@ -89,31 +122,34 @@ def _ends_in_sums(values: np.ndarray) -> np.ndarray:
     return np.isclose(values[-1], sums, 1e-4) & (np.count_nonzero(values[:-1], axis=0) >= 3)
 
 
-def _is_numeric(sheet: Sheet, column: str) -> bool:
-    """Whether a column is meant as numbers, even if they are written in a way that is refused."""
-    cells = [cell for cell in sheet.text(column)[:1000] if cell]
-    looks = [re.fullmatch(r"\W*\d[\d\s.,'’]*([eE][-+]?\d+)?\W*", cell) for cell in cells]
-    return sum(map(bool, looks)) > len(cells) / 2
-
-
-def _names(sheet: Sheet, column: str) -> list[str]:
-    return [unicodedata.normalize("NFC", cell) for cell in sheet.text(column, required=True)]
-
-
 def _context(sheet: Sheet, column: str) -> Sequence[Any] | np.ndarray:
     """Numbers with fractions are a continuous context. Whole numbers are names, as of cameras."""
-    cells, numbers = sheet.text(column), sheet.numbers_or_nan(column)
-    given = numbers[[bool(cell) for cell in cells]]
-    if np.isfinite(given).all() and (given % 1 != 0).any():
-        return numbers
-    return [unicodedata.normalize("NFC", cell) for cell in cells]
+    cells = sheet.text(column)
+    known = {row: cell for row, cell in enumerate(cells) if cell.lower() not in _MISSING}
+    if not numerals.are_meant_as_numbers(list(known.values())):
+        return cells  # Among words, NA may be a name.
+    names = [known.get(row, "") for row in range(len(cells))]
+    numbers = sheet.numbers_or_nan([column])[:, 0]
+    if not (numbers % 1 > 0).any():
+        return names
+    spelling: dict[float, str] = {}
+    for row, cell in known.items():
+        first = spelling.setdefault(numbers[row], cell)
+        if np.isnan(numbers[row]) or first != cell:
+            why = "is no number" if first == cell else f"differs from {first!r} only in spelling"
+            log.warning(
+                f"The context {column} is taken as names, since {cell!r} on line "
+                f"{sheet.lines[row]} of {sheet.path} {why}. If it is a quantity, correct that."
+            )
+            return names
+    log.info("The context %s has fractions, so it is continuous.", column)
+    return numbers
 
 
 def _parts(sheet: Sheet) -> list[str] | None:
-    if "split" not in sheet or not any(sheet.text("split")):
+    if "split" not in sheet or not any(cells := sheet.text("split")):
         return None
-    parts = [_PART_SPELLINGS.get(cell.lower(), cell.lower()) for cell in sheet.text("split")]
-    for line, part in zip(sheet.cells.index, parts, strict=True):
-        if part not in PARTS:
-            raise InputError(f"{sheet.path}, line {line}: split is {part!r}, not {some(PARTS)}.")
-    return parts
+    for cell in (cell for cell in dict.fromkeys(cells) if not part_named(cell)):
+        line = sheet.lines[cells.index(cell)]
+        raise InputError(f"{sheet.path}, line {line}: split is {cell!r}, not {some(PARTS)}.")
+    return cells

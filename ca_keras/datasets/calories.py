@@ -33,9 +33,9 @@ def load(folder: Path, size: int, context: str | None = None) -> Examples:
     starts: list[int] = []
     people, activities, readings, values = [], [], [], []
     for sheet in recordings:
-        count = len(sheet.cells) - FRAMES + 1
+        count = len(sheet.lines) - FRAMES + 1
         if count < 1:
-            raise InputError(f"{sheet.path} has {len(sheet.cells)} frames; a clip needs {FRAMES}.")
+            raise InputError(f"{sheet.path} has {len(sheet.lines)} frames; a clip needs {FRAMES}.")
         starts += range(len(paths), len(paths) + count)
         paths += tables.listed_files(sheet)
         people += [sheet.path.parent.parent.name] * count

@@ -9,7 +9,7 @@ from ca_keras.data import folders
 from ca_keras.data.examples import Examples
 from ca_keras.datasets import tfds
 from ca_keras.datasets.layout import locate
-from ca_keras.errors import InputError, require_choice
+from ca_keras.errors import InputError, require_choice, some
 
 _COLOUR = "primary_color"
 _TABLE = "class_attribute_labels_continuous.txt"
@@ -25,13 +25,16 @@ def load(folder: Path, attribute: str | None = None) -> Examples:
     """
     attribute = (attribute or _COLOUR).removeprefix("has_")
     root = locate(folder, "classes.txt", "CUB-200-2011")
+    species = _second_column(root / "classes.txt")
     if (root / "images").is_dir():
         paths = list(folders.image_files(root / "images"))
         photos = Examples.from_arrays(paths, [path.parent.name for path in paths])
+        number = {name: index for index, name in enumerate(species)}
     else:
         photos = tfds.load("caltech_birds2011", None)
-    species = _second_column(root / "classes.txt")
-    number = {name: index for index, name in enumerate(species)}
+        number = {str(index): index for index in range(len(species))}  # TFDS has no names.
+    if unknown := [name for name in photos.class_names if name not in number]:
+        raise InputError(f"{root / 'classes.txt'} does not list the species {some(unknown)}.")
     index = np.array([number[name] for name in photos.class_names])[photos.labels]
     context = _attribute_of_species(root, attribute)[index]
     published = {"class": np.select([index % 4 == 1, index % 4 == 3], ["val", "test"], "train")}

@@ -3,7 +3,8 @@
 import csv
 from pathlib import Path
 
-from ca_keras.data.examples import PARTS, Examples
+from ca_keras.data.examples import Examples
+from ca_keras.data.parts import PARTS
 from ca_keras.datasets.layout import locate
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ca_keras.data import folders
-from ca_keras.data.examples import PARTS, Examples
+from ca_keras.data.examples import Examples
+from ca_keras.data.parts import PARTS
 from ca_keras.datasets.layout import locate
 from ca_keras.errors import InputError, some
 

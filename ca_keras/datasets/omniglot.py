@@ -16,7 +16,7 @@ _CHARACTERS, _VALIDATION, _TEST = 1623, 100, 423
 def load(folder: Path | None) -> Examples:
     """Reads the official folders, or TFDS's copy. The split by class is the usual 1100/100/423."""
     if folder is None:
-        examples = tfds.load("omniglot", None, ["alphabet"], splits=["train", "test"])
+        examples = tfds.load("omniglot", None, ["alphabet"])
     else:
         root = locate(folder, "images_background", "Omniglot")
         parts = [root / "images_background", root / "images_evaluation"]

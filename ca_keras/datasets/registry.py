@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ca_keras import files
+from ca_keras.data import notices
 from ca_keras.data.examples import Examples
 from ca_keras.datasets import calories, cub, energy, glyphs, grocery, mini_imagenet, omniglot, tfds
 from ca_keras.errors import InputError, require_choice
@@ -33,6 +34,10 @@ def load_dataset(
     if name.startswith("tfds:"):
         return tfds.load(name.removeprefix("tfds:"), folder, contexts)
     require_choice("dataset", name, NAMES)
+    if name in ("cub", "calories"):
+        notices.passed_over(contexts[1:], f"context(s), since {name} takes one")
+    else:
+        notices.unused_flags(name, context=contexts, data=path if name == "glyphs" else None)
     if name == "glyphs":
         examples = glyphs.load()
     elif name == "omniglot":

@@ -9,18 +9,22 @@ from ca_keras.data import images
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
 from ca_keras.evaluation import pictures
-from ca_keras.training import building, preparing, presets
+from ca_keras.training import building, preparing, presets, unused
+from ca_keras.training.settings import Settings
 
 _MOST_PIXELS_ACROSS = 64
 
 
 def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Counts, problems and the split under the given settings. Draws an episode to `picture`."""
-    settings = presets.resolve(examples, given)
+    """Counts, problems and the split under the given settings. Draws an episode to `picture`.
+
+    Whatever `train` would refuse is among the problems.
+    """
     found: dict[str, Any] = {
         "examples": len(examples),
         "classes": _counts(examples.class_names, examples.labels),
         "columns": list(examples.columns),
+        "targets": list(examples.target_names),
         "contexts": {
             context.name: {
                 "levels": _counts(context.levels, context.codes) if context.levels else {},
@@ -32,37 +36,44 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
         "split": {},
         "picture": None,
     }
+    try:
+        settings = presets.resolve(examples, given)
+        unused.announce(given, settings, examples, None)
+    except InputError as error:
+        found["problems"].append(str(error))
+        settings = None
     if examples.is_encoded:
-        side = min(settings.image_size, _MOST_PIXELS_ACROSS)
-        paths = examples.files
-        pixels, unreadable = images.decode_all(paths, (side, side, settings.channels))
-        for row, reason in unreadable.items():
-            found["problems"].append(
-                f"{images.describe(paths[row], row)} cannot be read: {reason}."
-            )
-        readable = np.setdiff1d(np.arange(len(examples)), list(unreadable))
-        found["problems"] += _repeats(pixels, readable, paths)
-        if not len(readable):
-            return found
-        examples = examples.with_inputs(pixels).take(readable)
+        examples = _readable(examples, settings or Settings(), found["problems"])
+    if settings is None or not len(examples):
+        return found
     try:
         parts = preparing.checked_split(examples, settings)
+        for name, part in parts._asdict().items():
+            found["split"][name] = {
+                "examples": len(part),
+                "classes": list(part.class_names),
+                "contexts": list(part.main_context.levels) if part.main_context else [],
+            }
         episode = building.training_episodes(settings, parts.train).batch(0)
     except InputError as error:
         found["problems"].append(str(error))
         return found
-    for name, part in parts._asdict().items():
-        contexts = list(part.main_context.levels) if part.main_context else []
-        found["split"][name] = {
-            "examples": len(part),
-            "classes": list(part.class_names),
-            "contexts": contexts,
-        }
     if picture and examples.are_images:
         roles = (parts.train.take(episode[f"{role}_rows"][0]) for role in ("support", "query"))
         pictures.draw_episode(next(roles), next(roles), picture)
         found["picture"] = picture
     return found
+
+
+def _readable(examples: Examples, settings: Settings, problems: list[str]) -> Examples:
+    """The images that can be read, decoded small. Adds the others, and repeats, to `problems`."""
+    side, paths = min(settings.image_size, _MOST_PIXELS_ACROSS), examples.files
+    pixels, unreadable = images.decode_all(paths, (side, side, settings.channels))
+    for row, reason in unreadable.items():
+        problems.append(f"{images.describe(paths[row], row)} cannot be read: {reason}.")
+    rows = np.setdiff1d(np.arange(len(examples)), list(unreadable))
+    problems += _repeats(pixels, rows, paths)
+    return examples.with_inputs(pixels).take(rows)
 
 
 def _counts(names: tuple[str, ...], codes: np.ndarray) -> dict[str, int]:

@@ -83,7 +83,10 @@ def test_manifests_as_spreadsheets_save_them(text, tmp_path):
         (b"path,label\na.png,\n", "line 2"),
         (b"path,label\na.png,x\na.png,y", "twice"),
         (b"path,label,Label\na.png,x,y", "more than one"),
-        (b"path,label,split\na.png,x,dev", "'dev'"),
+        (b"path,label,split\na.png,x,spare", "'spare'"),
+        (b'path,label\na.png,"x\nb.png,y\n', "line 2 is never closed"),
+        (b"path,label\na.png,x,y\n", "line 2 has more cells"),
+        (b"path,label\na.png,x\n./a.png,y", "twice"),
         ("path,label\na.png,é".encode("utf-16"), "UTF-8"),
     ],
 )

@@ -1,6 +1,8 @@
 import csv
+import io
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -78,10 +80,7 @@ def test_grocery(real_data):
     assert (len(photos), len(photos.class_names)) == (2640 + 2485, 81)
 
 
-def test_tfds(tmp_path, monkeypatch):
-    import tensorflow_datasets as tfds
-
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+def test_tfds(tfds, tmp_path):
     pixels = helpers.patterns(2, 3).store
 
     class TinyShelf(tfds.core.GeneratorBasedBuilder):
@@ -110,6 +109,60 @@ def test_tfds(tmp_path, monkeypatch):
     assert examples.contexts[0].levels == ("shop 0", "shop 1")
     jam = examples.store[examples.labels == 0]
     np.testing.assert_array_equal(jam.sum(axis=0), pixels[3:].sum(axis=0))
+
+
+@pytest.fixture
+def tfds(monkeypatch):
+    """TFDS, kept from the network."""
+    import tensorflow_datasets as tfds
+
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    return tfds
+
+
+def test_cub_takes_its_photos_from_tfds(tfds, tmp_path, monkeypatch):
+    root = tmp_path / "CUB_200_2011"
+    (root / "attributes").mkdir(parents=True)
+    species = [f"{number:03}.Bird_{number}" for number in range(1, 13)]
+    (root / "classes.txt").write_text("".join(f"{n} {s}\n" for n, s in enumerate(species, 1)))
+    (tmp_path / "attributes.txt").write_text("1 has_primary_color::blue\n2 has_primary_color::red")
+    shares = "90 0\n" * 2 + "0 90\n" * 10
+    (root / "attributes" / "class_attribute_labels_continuous.txt").write_text(shares)
+    photos = {
+        f"{name}/bird_{row}.jpg": helpers.encoded(np.full((8, 8, 3), 20 * row, np.uint8), "JPEG")
+        for row, name in enumerate(species)
+    }
+
+    def local_splits(builder, dl_manager):
+        archive = [(f"CUB_200_2011/images/{n}", io.BytesIO(data)) for n, data in photos.items()]
+        notes = {Path(name).stem: [[0, 0, 4, 4], np.zeros((8, 8), np.uint8)] for name in photos}
+        return {"train": builder._generate_examples(archive, list(photos), notes)}
+
+    monkeypatch.setattr(tfds.builder_cls("caltech_birds2011"), "_split_generators", local_splits)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    birds = ca.load_dataset("cub", tmp_path).decoded((8, 8, 1))
+    assert birds.class_names == tuple(species)
+    np.testing.assert_allclose(birds.store[:, 0, 0, 0], 20 * birds.labels, atol=2)
+    assert list(context_of_classes(birds).values()).count("blue") == 2
+    assert context_of_classes(birds)["002.Bird_2"] == "blue"
+
+
+def test_tfds_omniglot_has_no_drawing_twice(tfds, tmp_path, monkeypatch):
+    for row, pixels in enumerate(helpers.patterns(2, 2, side=108).store[:, :105, :105]):
+        for name in ("train", "small1", "small2") if row < 2 else ("eval",):
+            folder = tmp_path / name / "images" / f"Script{row // 2}" / "character01"
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{row // 2 + 1:04}_{row:02}.png").write_bytes(helpers.encoded(pixels))
+    monkeypatch.setattr(
+        tfds.download.DownloadManager,
+        "download_and_extract",
+        lambda _, urls: {name: tmp_path / name for name in urls},
+    )
+    source = sys.modules[tfds.builder_cls("omniglot").__module__]
+    monkeypatch.setattr(source, "_NUM_CLASSES", 2)
+    monkeypatch.setattr(source, "_NUM_ALPHABETS", 2)
+    drawings = ca.load_dataset("tfds:omniglot", tmp_path)
+    assert len(drawings) == len(set(drawings.files)) == 4
 
 
 def test_a_wrong_folder_is_named(tmp_path):
