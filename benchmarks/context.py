@@ -4,7 +4,9 @@ Every combination of the lists in the flags is run, except those that are record
 default only chooses between two other variants, so it is recorded as the one that it chose.
 """
 
+import dataclasses
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import ca_keras as ca
 from benchmarks import context_data, context_leads, recording
 from benchmarks.context_table import pair_of, print_table, sibling
 from ca_keras.context import plan
-from ca_keras.training import trainer
+from ca_keras.training import building, trainer
 
 # What a user with this little handwriting would train. Every variant gets the same.
 SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
@@ -39,6 +41,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 # `chosen` is whichever of these scores best on the validation alphabets.
 CHOICES = "baseline", "adversary", "within_all", "within_and_swap"
+
+_TRACED: dict[Any, dict[Any, Any]] = {}
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the table is printed.")
@@ -79,6 +83,8 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     else:
         settings |= SHARED
     classes = context_leads.classes(variant, FLAGS.iterations)
+    shared = sharing_compiled_tasks(classes.learner or building.LEARNERS[learner])
+    classes = dataclasses.replace(classes, learner=shared)
     run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
     found = {name: run.summary()[name] for name in ("validation", "seconds")}
     found["accuracy"] = ca.evaluate(run).mean
@@ -87,22 +93,20 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     return found
 
 
-def share_compiled_tasks() -> None:
+def sharing_compiled_tasks(kind: Callable[..., ca.Learner]) -> Callable[..., ca.Learner]:
     """Task functions are pure, so runs that differ only in data and weights can share them."""
-    trace, traced = ca.Learner._trace, {}
 
-    def shared(learner: ca.Learner, *arguments: Any) -> Any:
-        key = type(learner), learner.inner_rate, learner.inner_steps, *arguments
-        if key not in traced:
-            traced[key] = trace(learner, *arguments)
-        return traced[key]
+    def make(*arguments: Any, **settings: Any) -> ca.Learner:
+        learner = kind(*arguments, **settings)
+        key = type(learner), learner.inner_rate, learner.inner_steps
+        learner.runner.traced = _TRACED.setdefault(key, {})
+        return learner
 
-    ca.Learner._trace = shared
+    return make
 
 
 def main(_: list[str]) -> None:
     if FLAGS.data:
-        share_compiled_tasks()
         omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
         lists = FLAGS.seeds, FLAGS.settings, FLAGS.learners, FLAGS.variants
         for seed, setting, learner, variant in itertools.product(*lists):

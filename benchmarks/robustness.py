@@ -106,7 +106,7 @@ def memory(_: Path) -> dict[str, Any]:
     for step, batch in enumerate(ca.Episodes(glyphs, meta_batch=2).dataset(stop=5000), 1):
         learner.train_step(batch)
         found += [recording.megabytes()] * (step % 1000 == 0)
-    return {"steps_mb": found, "traces": learner._traced.cache_info().misses}
+    return {"steps_mb": found, "traces": len(learner.runner.traced)}
 
 
 def adaptations(_: Path) -> dict[str, Any]:
@@ -118,7 +118,7 @@ def adaptations(_: Path) -> dict[str, Any]:
         if count % 100 == 0:
             gc.collect()  # Keras models are cycles, which Python frees only now and then.
             found.append(recording.megabytes())
-    return {"adaptations_mb": found, "traces": learner._traced.cache_info().misses}
+    return {"adaptations_mb": found, "traces": len(learner.runner.traced)}
 
 
 def kills(scratch: Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ca_keras.errors import DiskFullError, InputError
 
 PathLike = str | os.PathLike[str]
 Number = int | float
-SCRATCH_PREFIX, _LOCK, _MARK = ".writing-", ".ca_keras.lock", ".ca_keras"
+SCRATCH_PREFIX, _LOCK, _OWN_FOLDER_MARK = ".writing-", ".ca_keras.lock", ".ca_keras"
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
@@ -73,7 +73,7 @@ def claimed(folder: Path, *, wait: bool, writes: bool = True) -> Iterator[None]:
         return
     with needing_room(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARK).touch()
+        (folder / _OWN_FOLDER_MARK).touch()
     try:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=wait)
     except filelock.Timeout as error:
@@ -90,7 +90,7 @@ def require_unused(folder: Path, flag: str, beginnings: Iterable[str] = ("*",)) 
     `beginnings` are patterns of the names that such an attempt may have written.
     """
     others = set(folder.glob("[!.]*"))
-    if (folder / _MARK).exists():
+    if (folder / _OWN_FOLDER_MARK).exists():
         others -= {path for pattern in beginnings for path in folder.glob(pattern)}
     if folder.is_file() or others:
         raise InputError(f"{folder} already holds other files. Choose a new folder for {flag}.")

@@ -63,10 +63,15 @@ def table(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def regressor(table, tmp_path_factory):
+def regression(table, tmp_path_factory):
     rows = ca.read_examples(table, target="effort", context="person")
-    run = ca.train(rows, tmp_path_factory.mktemp("run"), iterations=20, execution="graph")
-    return run.adapt(rows.take(rows.labels == 0))
+    return ca.train(rows, tmp_path_factory.mktemp("run"), iterations=20, execution="graph")
+
+
+@pytest.fixture(scope="session")
+def regressor(table, regression):
+    rows = ca.read_examples(table, target="effort", context="person")
+    return regression.adapt(rows.take(rows.labels == 0))
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ import ca_keras as ca
 from ca_keras.cli import main
 
 ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests" / "stored" / "v1"
 SIDE = 16
 QUICK = {
     "ways": 3,
@@ -117,6 +119,30 @@ def cli(*arguments):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         assert main.run([*map(str, arguments), "--json"]) == 0
     return json.loads(output.getvalue())
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """Makes writes fail beyond this many bytes in a file, as they would on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def contents(folder):
+    """The bytes of each file below a folder, without locks and logs."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {p: p.read_bytes() for p in paths if p.suffix != ".lock" and p.parent.name != "logs"}
+
+
+def rewrite_json(path, change):
+    """Applies a function that changes a JSON file's content in place."""
+    content = json.loads(Path(path).read_text())
+    change(content)
+    Path(path).write_text(json.dumps(content))
 
 
 def python(*arguments, env=None, **options):

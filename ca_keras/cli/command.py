@@ -9,11 +9,14 @@ Flags = flags.FlagValues
 
 
 class Result(NamedTuple):
-    """What a command prints: `data` with `--json`, and otherwise `lines`."""
+    """What a command prints: `data` with `--json`, and otherwise `lines`.
+
+    What is known only once an iterator among these has been printed is given as a function.
+    """
 
     data: dict[str, Any]
     lines: Iterable[str]
-    status: int = 0
+    status: int | Callable[[], int] = 0
 
 
 class Command(NamedTuple):

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ from typing import Any, NoReturn
 from absl import flags
 
 import ca_keras
+from ca_keras import files
 from ca_keras.cli.command import Command
 from ca_keras.errors import InputError, log
 
@@ -47,7 +49,8 @@ def main() -> NoReturn:
     log.propagate = False
     try:
         status = run(sys.argv[1:])
-        sys.stdout.flush()
+        with contextlib.suppress(OSError):  # Output that had no room has been reported.
+            sys.stdout.close()
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
@@ -75,17 +78,21 @@ def run(arguments: list[str]) -> int:
         operands = values([name, *arguments[len(name.split()) :]])[1:]
         if operands and not command.operands:
             raise InputError(f"{name} takes only flags, not {operands[0]!r}. See --help.")
-        with contextlib.redirect_stdout(sys.stderr):
+        # Outputs name their own disks, so what else runs out of room is a temporary file.
+        with contextlib.redirect_stdout(sys.stderr), files.needing_room(tempfile.gettempdir()):
             result = command.run(values, operands)
-        for piece in _json(result.data) if values.json else (f"{line}\n" for line in result.lines):
+        for piece in (
+            _json_pieces(result.data) if values.json else (f"{line}\n" for line in result.lines)
+        ):
             sys.stdout.write(piece)
-        return result.status
+        sys.stdout.flush()
+        return result.status() if callable(result.status) else result.status
     except flags.Error as error:
         print(f"{' '.join(str(error).split())}\nSee ca-keras {name} --help.", file=sys.stderr)
         return 2
     except BrokenPipeError:
         raise
-    except _mistakes() as error:
+    except _users_errors() as error:
         print(f"Error: {getattr(error, 'message', error)}", file=sys.stderr)
         return 1
 
@@ -109,7 +116,7 @@ def _flag_help(name: str, flag: flags.Flag) -> str:
     return f"  --{name}\n" + flags.text_wrap(f"{flag.help}{default}", 100, " " * 6)
 
 
-def _json(data: dict[str, Any]) -> Iterator[str]:
+def _json_pieces(data: dict[str, Any]) -> Iterator[str]:
     """JSON text in pieces, so that an iterator among the values is never held whole."""
     for position, (key, value) in enumerate(data.items()):
         yield f"{', ' if position else '{'}{json.dumps(key)}: "
@@ -118,11 +125,11 @@ def _json(data: dict[str, Any]) -> Iterator[str]:
             yield from (", " * bool(index) + json.dumps(item) for index, item in enumerate(value))
             yield "]"
         else:
-            yield json.dumps(value)
+            yield json.dumps(value() if callable(value) else value)
     yield "}\n"
 
 
-def _mistakes() -> tuple[type[Exception], ...]:
+def _users_errors() -> tuple[type[Exception], ...]:
     """The errors that are a user's to mend. `tf.io.gfile` has its own in place of `OSError`."""
     from tensorflow import errors
 

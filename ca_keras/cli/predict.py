@@ -1,14 +1,19 @@
 """`ca-keras predict`."""
 
 import csv
+import dataclasses
+import functools
 import itertools
+import os
 from collections.abc import Iterator
 
 from absl import flags
 
 from ca_keras import files
+from ca_keras.cli import spreadsheets
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
-from ca_keras.errors import InputError
+from ca_keras.data import images
+from ca_keras.errors import InputError, log, some
 from ca_keras.serving.predicting import Row, stream
 
 _INPUTS = "image files, folders, or CSV manifests or tables"
@@ -23,20 +28,51 @@ def _define(values: Flags) -> None:
 def _run(values: Flags, inputs: list[str]) -> Result:
     if not inputs:
         raise InputError(f"Name what to predict: {_INPUTS}.")
-    if values.csv and any(files.is_same(values.csv, path) for path in inputs):
-        raise InputError(f"{values.csv} is one of the inputs. Give --csv another name.")
+    if values.csv:
+        files.require_no_input(values.csv, "--csv", [values.model, *inputs], kind=".csv")
     found = stream(values.model, inputs, values.top_k)
-    rows = itertools.chain([next(found)], found)  # Mistakes show before anything is printed.
+    if (first := next(found, None)) is None:  # Mistakes show before anything is printed.
+        raise InputError(f"There is nothing to predict in {some(inputs)}.")
+    if values["top_k"].present and "value" in first:
+        log.warning("--top_k has no effect: the model predicts numbers.")
+    tally = _Tally()
+    rows = tally.counting(itertools.chain([first], found))
+    status = functools.partial(tally.finish, is_reported=values.json)
     if not values.csv:
-        return Result({"predictions": rows}, map(as_line, rows))
-    count = _write_csv(rows, values.csv)
-    return Result({"csv": values.csv, "rows": count}, [f"Wrote {count} rows to {values.csv}."])
+        data = {"predictions": rows, "invalid": lambda: tally.invalid}
+        return Result(data, map(as_line, rows), status)
+    _write_csv(rows, values.csv)
+    data = {"csv": values.csv, "rows": tally.total, "invalid": tally.invalid}
+    return Result(data, [f"Wrote {tally.total} rows to {values.csv}."], status)
+
+
+@dataclasses.dataclass
+class _Tally:
+    """How many of the rows that have gone by were invalid."""
+
+    total: int = 0
+    invalid: int = 0
+
+    def counting(self, rows: Iterator[Row]) -> Iterator[Row]:
+        for row in rows:
+            self.total += 1
+            self.invalid += not row["valid"]
+            yield row
+
+    def finish(self, is_reported: bool) -> int:
+        """Prints the count, and returns the exit status."""
+        if self.invalid == self.total:
+            log.error("Error: %d of %d inputs cannot be read.", self.invalid, self.total)
+            return 1
+        if self.invalid and not is_reported:
+            log.warning("%d of %d inputs cannot be read.", self.invalid, self.total)
+        return 0
 
 
 def as_line(row: Row) -> str:
     """A prediction for people."""
     if not row["valid"]:
-        answer = f"cannot be read ({row.get('error', 'it is not valid input')})"
+        answer = f"cannot be read ({_reason(row)})"
     elif "value" in row:
         answer = ", ".join(f"{value:.6g}" for value in row["value"])
     else:
@@ -46,40 +82,37 @@ def as_line(row: Row) -> str:
     return f"{row['input']}: {answer}"
 
 
-def _write_csv(rows: Iterator[Row], path: str) -> int:
+def _reason(row: Row) -> str:
+    return "" if row["valid"] else row.get("error", "it is not valid input")
+
+
+def _write_csv(rows: Iterator[Row], path: str) -> None:
     """Writes one line per input. The first valid answer tells how many columns there are."""
     first = []
     for row in rows:
         first.append(row)
         if row["valid"]:
             break
-    header = list(_cells(first[-1]))
-    count = 0
     with (
         files.atomic(path) as scratch,
         scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
-        writer = csv.DictWriter(file, header)
+        writer = csv.DictWriter(file, list(_cells(first[-1])))
         writer.writeheader()
         for row in itertools.chain(first, rows):
+            files.require_no_input(path, "--csv", [images.file_of(row["input"])])
             writer.writerow(_cells(row))
-            count += 1
-    return count
 
 
 def _cells(row: Row) -> dict[str, object]:
-    cells = {"input": _as_text(row["input"], strictly=False)}
+    is_file_name = os.path.splitext(row["input"])[1][1:2].isalpha()
+    cells: dict[str, object] = {"input": spreadsheets.as_text(row["input"], is_file_name)}
     cells |= {key: row[key] for key in ("valid", "known") if key in row}
     for rank, label in enumerate(row.get("labels", ()), 1):
-        cells |= {f"label_{rank}": _as_text(label), f"score_{rank}": row["scores"][rank - 1]}
-    return cells | {f"value_{n}": value for n, value in enumerate(row.get("value", ()), 1)}
-
-
-def _as_text(cell: str, strictly: bool = True) -> object:
-    """Puts an apostrophe before what a spreadsheet would run, or would turn into a number."""
-    start = cell.lstrip()[:1]
-    is_formula = start in ("=", "+", "-", "@") or cell.startswith(("\t", "\r"))
-    return f"'{cell}" if is_formula or (strictly and start.isdigit()) else cell
+        cells[f"label_{rank}"] = spreadsheets.as_text(label)
+        cells[f"score_{rank}"] = row["scores"][rank - 1]
+    cells |= {f"value_{n}": value for n, value in enumerate(row.get("value", ()), 1)}
+    return {**cells, "error": _reason(row)}
 
 
 PREDICT = Command(_define, _run, "INPUT...")

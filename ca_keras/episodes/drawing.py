@@ -19,7 +19,7 @@ from ca_keras.errors import InputError, ShortageError, require_at_least, require
 Batch = dict[str, Any]
 """Arrays or tensors whose first axis is the task. `Episodes.batch` lists the keys."""
 
-_TASKS, _CONTEXTS, _AUGMENTATION, _SWAPS = range(4)
+_TASK_STREAM, _CONTEXT_STREAM, _AUGMENT_STREAM, _SWAP_STREAM = range(4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Episodes:
             raise InputError("Quarter turns need square images. Drop 'turns' from --augment.")
         if self.context_examples and not self.examples.contexts:
             raise InputError("The adversary needs context labels, and these examples have none.")
-        require_enough(self.examples, self._ways, self.shots, self.queries)
+        require_enough(self.examples, self._classes_per_task, self.shots, self.queries)
 
     def dataset(self, start: int = 0, stop: int | None = None) -> tf.data.Dataset:
         """The batches from step `start` up to `stop`, or without end."""
@@ -112,7 +112,7 @@ class Episodes:
         tasks = [self._task(number) for number in range(first, first + self.meta_batch)]
         batch = {key: np.stack([task[key] for task in tasks]) for key in tasks[0]}
         if self.context_examples:
-            rng = np.random.default_rng([self.seed, _CONTEXTS, step])
+            rng = np.random.default_rng([self.seed, _CONTEXT_STREAM, step])
             per_task = math.ceil(self.context_examples / self.meta_batch)
             rows = rng.choice(self._rows_with_context, (self.meta_batch, per_task))
             batch["context_inputs"] = self._augmented(self.examples.inputs(rows), rng)
@@ -120,18 +120,24 @@ class Episodes:
         return batch
 
     def _task(self, number: int) -> Batch:
-        rng = np.random.default_rng([self.seed, _TASKS, number])
+        rng = np.random.default_rng([self.seed, _TASK_STREAM, number])
         seed = rng.integers(2**31, dtype=np.int32)
         is_within = rng.random() < self.within_context
-        pools = within.draw(self._by_context, self._ways, rng) if is_within else []
+        pools = (
+            within.draw(self._pools_by_context, self._classes_per_task, rng) if is_within else []
+        )
         if not pools:
-            chosen = rng.choice(len(self._by_class), self._ways, replace=False)
-            pools = [self._by_class[label] for label in chosen]
-        rows = np.stack([self._draw(pool, rng) for pool in pools])
-        inputs = self._swapped(rows, np.random.default_rng([self.seed, _SWAPS, number]))
-        inputs = self._augmented(inputs, np.random.default_rng([self.seed, _AUGMENTATION, number]))
+            chosen = rng.choice(len(self._rows_by_class), self._classes_per_task, replace=False)
+            pools = [self._rows_by_class[label] for label in chosen]
+        rows = np.stack([self._support_and_query_rows(pool, rng) for pool in pools])
+        inputs = self._swapped(rows, np.random.default_rng([self.seed, _SWAP_STREAM, number]))
+        inputs = self._augmented(
+            inputs, np.random.default_rng([self.seed, _AUGMENT_STREAM, number])
+        )
         if self.examples.targets is None:
-            targets = np.repeat(np.eye(self._ways, dtype=np.float32)[:, None], rows.shape[1], 1)
+            targets = np.repeat(
+                np.eye(self._classes_per_task, dtype=np.float32)[:, None], rows.shape[1], 1
+            )
         else:
             targets = self.examples.targets[rows]
         task = {"classes": self.examples.labels[rows[:, 0]], "seed": seed}
@@ -140,7 +146,7 @@ class Episodes:
                 task[f"{role}_{key}"] = values[:, columns].reshape(-1, *values.shape[2:])
         return task
 
-    def _draw(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _support_and_query_rows(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One class's support rows followed by its query rows."""
         if self.examples.conditions is None:
             return rng.choice(pool, self.shots + self.queries, replace=False)
@@ -159,15 +165,15 @@ class Episodes:
         return augmentation.apply(self.augment, inputs, rng)
 
     @property
-    def _ways(self) -> int:
+    def _classes_per_task(self) -> int:
         return self.ways if self.examples.targets is None else 1
 
     @functools.cached_property
-    def _by_class(self) -> list[np.ndarray]:
+    def _rows_by_class(self) -> list[np.ndarray]:
         return group_rows(self.examples.labels)
 
     @functools.cached_property
-    def _by_context(self) -> within.Pools:
+    def _pools_by_context(self) -> within.Pools:
         return within.pools_by_context(self.examples, self.shots + self.queries)
 
     @functools.cached_property

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from ca_keras import files
+from ca_keras.catalog.catalog import Catalog
 from ca_keras.errors import InputError, require_at_least
 from ca_keras.serving import graphs, metadata, models, publishing, signatures, verifying, warmup
 
@@ -36,6 +37,7 @@ def export(
         The `path` and the `version`.
     """
     require_at_least(1, top_k=top_k)
+    files.require_no_input(to, "--to", [model.path if isinstance(model, Catalog) else model])
     live = models.answering(model)
     if isinstance(live, models.Exported):
         raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")

@@ -7,13 +7,19 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-import ca_keras
 from ca_keras import files
 from ca_keras.errors import InputError
 from ca_keras.serving.signatures import Model
+from ca_keras.version import __version__
 
 FORMAT_VERSION = 1
 FILE, GRAPH = "assets.extra/ca_keras.json", "saved_model.pb"
+_ENTRIES = {
+    "classes": list | None,
+    "input_shape": [int],
+    "image_key": str | None,
+    "columns": [str],
+}
 
 
 def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
@@ -27,7 +33,11 @@ def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
         "image_key": image_key if model.takes_images else None,
         "columns": list(model.columns),
         "source": model.source,
-        "versions": {module.__name__: module.__version__ for module in (ca_keras, keras, tf)},
+        "versions": {
+            "ca_keras": __version__,
+            "keras": keras.__version__,
+            "tensorflow": tf.__version__,
+        },
     }
 
 
@@ -38,8 +48,11 @@ def read(version: str) -> dict[str, Any]:
             found = json.load(file)
     except (tf.errors.NotFoundError, ValueError) as error:
         raise InputError(f"{version} has no readable {FILE}. Export the model again.") from error
+    path, remedy = posixpath.join(version, FILE), "Export the model again."
+    files.require_form(found, {"format_version": int}, path, remedy)
     files.require_format(f"The export {version}", found["format_version"], FORMAT_VERSION)
-    return found
+    files.require_form(found, _ENTRIES, path, remedy)
+    return {"classes": None, "image_key": None, **found}
 
 
 def versions(repository: str) -> list[int]:

@@ -26,8 +26,11 @@ class Exported:
         self.takes_images, self.columns = bool(described["image_key"]), tuple(described["columns"])
         try:
             self._loaded = tf.saved_model.load(version)
-        except (OSError, tf.errors.OpError) as error:
-            raise InputError(f"{version} is not a whole export. Export the model again.") from error
+        except Exception as error:  # Each damaged file makes the loader raise another kind.
+            raise InputError(
+                f"{version} is not a whole export: {metadata.GRAPH} or the files in variables/ "
+                "are missing or damaged. Export the model again."
+            ) from error
 
     def __call__(self, inputs: np.ndarray, valid: np.ndarray) -> signatures.Outputs:
         """The outputs for decoded inputs. The signature calls rows of NaN invalid."""

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ca_keras import files, progress
-from ca_keras.data import folders, images
+from ca_keras.data import folders, images, notices
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.data.reading import SHEET_SUFFIXES
-from ca_keras.errors import InputError, require_at_least
+from ca_keras.errors import InputError, require_at_least, some
 from ca_keras.serving import models, signatures
 
 Inputs = files.PathLike | bytes | Sequence[files.PathLike | bytes] | np.ndarray | Examples
@@ -88,6 +88,15 @@ def _gathered(
     if isinstance(inputs, Examples):
         examples = inputs.with_columns(model.columns)
         inputs = examples.files if examples.is_encoded else examples.store[examples.rows]
+    if model.columns and hasattr(inputs, "columns"):  # A DataFrame goes by name, as a table does.
+        named: Any = inputs
+        by_name = {str(name): name for name in named.columns}
+        if missing := [name for name in model.columns if name not in by_name]:
+            raise InputError(f"The data lacks the input column(s) {some(missing)}. Add them.")
+        notices.passed_over([name for name in by_name if name not in model.columns], "column(s)")
+        inputs = named[[by_name[name] for name in model.columns]].to_numpy(float)
+    elif hasattr(inputs, "to_numpy"):
+        inputs = inputs.to_numpy()
     given: Any = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
     if len(given) and not images.is_file(given[0]):
         array = np.asarray(given)
@@ -114,11 +123,11 @@ def _images(item: files.PathLike | bytes) -> Sequence[images.Encoded]:
             return found
         raise InputError(f"There are no images in {item}.")
     if Path(item).suffix.lower() in SHEET_SUFFIXES:
-        from ca_keras.data import sheets, tables  # Only now, since pandas is slow to import.
+        from ca_keras.data import boxes, sheets, tables  # Only now: they may be slow to import.
 
-        return tables.listed_files(
-            sheets.read_sheet(files.existing(item, "The manifest"), ["path"])
-        )
+        sheet = sheets.read_sheet(files.existing(item, "The manifest"), ["path"])
+        sheet.name_unused(["path", *boxes.columns(sheet)])
+        return tables.listed_files(sheet)
     return [str(item)]
 
 
@@ -129,4 +138,5 @@ def _table(path: Path, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
     from ca_keras.data import sheets
 
     sheet = sheets.read_sheet(files.existing(path, "The table"), columns)
-    return [f"{path}:{line}" for line in sheet.cells.index], sheet.numbers(columns)
+    sheet.name_unused(columns)
+    return [f"{path}:{line}" for line in sheet.lines], sheet.numbers(columns)

@@ -26,16 +26,17 @@ def staging(to: str, versioned: bool) -> Iterator[Path]:
     if tf.io.gfile.exists(posixpath.join(to, metadata.GRAPH)):
         raise InputError(f"{to} already is one exported version. Give --to the folder above it.")
     parent = None if "://" in to else Path(to) if versioned else Path(to).parent
-    if parent is not None:
-        parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=files.SCRATCH_PREFIX, dir=parent) as scratch:
-        yield Path(scratch) / "model"
+    with files.needing_room(parent or tempfile.gettempdir()):
+        if parent is not None:
+            parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=files.SCRATCH_PREFIX, dir=parent) as scratch:
+            yield Path(scratch) / "model"
 
 
 def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
     """Moves the model to the next free version, or to `to` itself. Returns path and number."""
     if "://" in to:
-        number = _claim(to) if versioned else None
+        number = _claim_version(to) if versioned else None
         target = to if number is None else posixpath.join(to, str(number))
         _upload(staged, target)
         return target, number
@@ -44,7 +45,7 @@ def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
     while True:
-        number = _next(to) if versioned else None
+        number = _next_version(to) if versioned else None
         target = to if number is None else os.path.join(to, str(number))
         try:
             staged.rename(target)
@@ -54,13 +55,13 @@ def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
                 raise
 
 
-def _next(repository: str) -> int:
+def _next_version(repository: str) -> int:
     return max(metadata.versions(repository), default=0) + 1
 
 
-def _claim(repository: str) -> int:
+def _claim_version(repository: str) -> int:
     """Object stores cannot rename, so a number goes to the export that finds only its own claim."""
-    claims, number = posixpath.join(repository, "claims"), _next(repository)
+    claims, number = posixpath.join(repository, "claims"), _next_version(repository)
     tf.io.gfile.makedirs(claims)
     while True:
         with tf.io.gfile.GFile(posixpath.join(claims, f"{number}-{uuid.uuid4().hex}"), "w") as file:

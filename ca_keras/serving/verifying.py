@@ -46,7 +46,7 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     if inputs:
         requests.append((names[0], np.array([images.content(str(i)) for i in inputs], object)))
     devices = ["CPU", *["GPU"] * bool(tf.config.list_physical_devices("GPU"))]
-    problems, found = [], []
+    problems, found = warmup.faults(version), []
     with tempfile.TemporaryDirectory() as scratch:
         local = _local_copy(version, Path(scratch))
         for device in devices:
@@ -63,7 +63,7 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
 def run(version: Path, requests: list[tuple[str, np.ndarray]], device: str = "CPU") -> Answers:
     """Sends requests to the C++ loader in a new process. Its errors raise `RuntimeError`."""
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "CPU" else {}
-    with tempfile.TemporaryDirectory() as scratch:
+    with files.needing_room(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
         answers = Path(scratch) / "answers"
         process = subprocess.run(
             [sys.executable, "-P", c_loader.__file__, answers],
@@ -97,7 +97,7 @@ def loader_arguments(version: Path) -> dict[str, Any]:
 
 
 def _faults(
-    requests: list[tuple[str, np.ndarray]], answers: Answers, on_cpu: Answers, good: int
+    requests: list[tuple[str, np.ndarray]], answers: Answers, on_cpu: Answers, valid_requests: int
 ) -> list[str]:
     faults = []
     for index, (signature, value) in enumerate(requests):
@@ -109,7 +109,11 @@ def _faults(
             elif output.dtype == np.float32:
                 if not np.allclose(output, on_cpu[index][key], _TOLERANCE, _TOLERANCE):
                     faults.append(f"{signature}: {key} differs between the CPU and the GPU.")
-            elif key == "valid" and index <= good and output.all() != (index < good):
+            elif (
+                key == "valid"
+                and index <= valid_requests
+                and output.all() != (index < valid_requests)
+            ):
                 faults.append(f"{signature}: valid is wrong.")
     return faults
 

@@ -1,6 +1,7 @@
 """Sample requests for every signature, and the file from which Serving replays them on loading."""
 
 import io
+import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,17 @@ def write(version: Path, metadata: dict[str, Any]) -> None:
             model_spec = _field(1, _field(3, signature.encode()))
             inputs = _field(2, _field(1, name.encode()) + _field(2, tensor))
             writer.write(_field(6, _field(1, model_spec + inputs)))
+
+
+def faults(version: str) -> list[str]:
+    """What would keep Serving from reading a version's file. It can do without one."""
+    path = posixpath.join(version, FILE)
+    try:
+        if tf.io.gfile.exists(path):
+            list(tf.data.TFRecordDataset(path))
+    except tf.errors.DataLossError:
+        return [f"{FILE} is damaged."]
+    return []
 
 
 def _field(number: int, content: bytes) -> bytes:

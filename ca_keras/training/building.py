@@ -14,14 +14,15 @@ from ca_keras.context.plan import Plan, resolve
 from ca_keras.data.examples import Examples
 from ca_keras.episodes.drawing import Episodes
 from ca_keras.meta.learner import Learner
-from ca_keras.meta.maml import MAML, MAMLPlusPlus
+from ca_keras.meta.maml import MAML
+from ca_keras.meta.maml_plus_plus import MAMLPlusPlus
 from ca_keras.meta.reptile import Reptile
 from ca_keras.networks import bodies, video
 from ca_keras.training.settings import Settings
 
 # Queries per class in validation and test episodes, whatever training uses.
 MOST_SCORED_QUERIES = 5
-_LEARNERS = {"maml": MAML, "maml++": MAMLPlusPlus, "reptile": Reptile}
+LEARNERS = {"maml": MAML, "maml++": MAMLPlusPlus, "reptile": Reptile}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +78,7 @@ def new_learner(
         arguments["iterations"] = s.iterations
     with _seeded(s.seed):
         body = _new_body(s, train) if body is None else body
-        learner = (classes.learner or _LEARNERS[s.learner])(body, **arguments)
+        learner = (classes.learner or LEARNERS[s.learner])(body, **arguments)
     optimiser = keras.optimizers.SGD if s.learner == "reptile" else keras.optimizers.Adam
     learner.compile(optimiser(_outer_rate(s)))
     return learner

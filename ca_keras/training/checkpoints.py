@@ -49,7 +49,7 @@ def save(folder: Path, learner: Learner, progress: Progress, *, is_best: bool = 
     newest = folder / f"checkpoint-{progress.step}.npz"
     for path in [*[folder / BEST] * is_best, newest]:
         files.write_arrays(path, arrays, dataclasses.asdict(progress))
-    earlier = [path for path in _listed(folder) if _step_of(path) < progress.step]
+    earlier = [path for path in _newest_first(folder) if _step_of(path) < progress.step]
     for path in earlier[1:]:
         path.unlink()
 
@@ -61,7 +61,7 @@ def read_latest(
 
     A checkpoint that has no value for one of the `needed` variables is not whole.
     """
-    newest, chosen = _listed(folder), list(folder.glob(BEST))
+    newest, chosen = _newest_first(folder), list(folder.glob(BEST))
     paths = chosen + newest if best else newest + chosen
     for path in paths:
         try:
@@ -85,9 +85,12 @@ def restore(
 ) -> Progress | None:
     """Gives a learner the state that `read_latest` finds. None if there is no checkpoint."""
     state = {n: v for n, v in _state(learner).items() if optimiser or n.startswith("weight")}
-    arrays, progress = read_latest(folder, best=best, needed=state)
-    for name, variable in state.items() if arrays else ():
-        variable.assign(arrays[name])
+    # Early runs did not store the statistics of a batch norm that is never called to train.
+    spared = {f"weight/{n}" for n, v in learner.pure.frozen.items() if v.name.startswith("moving_")}
+    needed = {name: variable for name, variable in state.items() if name not in spared}
+    arrays, progress = read_latest(folder, best=best, needed=needed)
+    for name in state.keys() & arrays.keys():
+        state[name].assign(arrays[name])
     return progress if arrays else None
 
 
@@ -132,7 +135,7 @@ def _state(learner: Learner) -> dict[str, keras.Variable]:
     return state | {f"optimiser/{index}": variable for index, variable in slots}
 
 
-def _listed(folder: Path) -> list[Path]:
+def _newest_first(folder: Path) -> list[Path]:
     paths = folder.glob("checkpoint-*.npz")
     own = (path for path in paths if re.fullmatch(r"checkpoint-[0-9]+", path.stem))
     return sorted(own, key=_step_of, reverse=True)

@@ -52,7 +52,7 @@ class Loop:
             logs = self.strategy.run(self.learner.train_step, (next(batches),))
             return self.strategy.experimental_local_results(logs)[0]
 
-        compiling = {done.step, *self.learner.phase_starts()}
+        compiling_steps = {done.step, *self.learner.phase_starts()}
         if not done.step and self.settings.backbone:
             self._validate({})  # The untouched features are a candidate for the best checkpoint.
         elif not done.step:
@@ -63,7 +63,9 @@ class Loop:
                 logs = step(batches)
                 if not math.isfinite(logs["loss"].numpy()):
                     raise checkpoints.divergence(done.step + 1)
-                if done.step not in compiling or (done.step + 1 == last and not done.timed_steps):
+                if done.step not in compiling_steps or (
+                    done.step + 1 == last and not done.timed_steps
+                ):
                     done.seconds += time.perf_counter() - started
                     done.timed_steps += 1
                 done.step += 1

@@ -7,6 +7,7 @@ import keras
 
 from ca_keras.data import splits
 from ca_keras.data.examples import Examples
+from ca_keras.engine.survey import declared_shape
 from ca_keras.episodes.drawing import require_enough
 from ca_keras.errors import InputError, ShortageError, log, quietly
 from ca_keras.networks import embedding
@@ -28,13 +29,8 @@ def prepare(
     if not examples.is_encoded:
         return examples
     shape = (settings.image_size, settings.image_size, settings.channels)
-    return examples.decoded(declared_shape(body) or shape, skip_unreadable=skip_unreadable)
-
-
-def declared_shape(body: keras.Model | None) -> tuple[int, ...] | None:
-    """The shape of one input, if the body fixes it."""
-    shape = getattr(body, "input_shape", None)
-    return shape[1:] if isinstance(shape, tuple) and shape[1:] and all(shape[1:]) else None
+    declared = None if body is None else declared_shape(body)
+    return examples.decoded(declared or shape, skip_unreadable=skip_unreadable)
 
 
 def checked_split(examples: Examples, settings: Settings) -> splits.Split:
@@ -80,11 +76,15 @@ def _flags_that_fit(examples: Examples, asked: Settings) -> Iterator[str]:
     smallest = {"ways": 2} if examples.targets is None else {}
     smallest |= {"shots": 1, "queries": 1}
     is_by_class = asked.split == "class" or not (examples.contexts or examples.parts is not None)
+    offered = None
     for by in [asked.split] if is_by_class else [asked.split, "class"]:
         found = dataclasses.replace(asked, split=by, **smallest)  # type: ignore[arg-type]
         if fits(examples, found):
             for name in smallest:
                 found = raised_to_fit(examples, found, name, getattr(asked, name))
+            if dataclasses.replace(found, split=asked.split) == offered:
+                return  # The other split allows nothing more.
+            offered = found
             changed = (n for n in ("split", *smallest) if getattr(found, n) != getattr(asked, n))
             yield " ".join(f"--{name}={getattr(found, name)}" for name in changed)
 

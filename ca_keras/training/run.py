@@ -31,7 +31,7 @@ _ENTRIES = {
     "data": {str: int | str},
     "takes_images": bool,
     "reading": {"columns": [str], "target": [str], "context": [str]},
-    "learner": {"class_name": str, "config": dict},
+    "learner": {"class_name": str, "config": {"body": dict}},
 }
 # Entries that the earliest runs of this format do not have.
 _LATER_ENTRIES = {

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from ca_keras.engine.forms import EXECUTIONS
 from ca_keras.episodes import augmentation
 from ca_keras.errors import InputError, require_at_least, require_choice
-from ca_keras.meta.learner import EXECUTIONS
 
 
 def _setting(default: Any, text: str, *, least: float | None = None, among: Any = None) -> Any:

@@ -14,8 +14,8 @@ from ca_keras.data import storage
 from ca_keras.data.examples import Examples
 from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log
-from ca_keras.meta.predictor import copy_of
 from ca_keras.networks.backbones import load_backbone
+from ca_keras.networks.copying import trainable_copy
 from ca_keras.training import building, changes, checkpoints, preparing, presets, run, unused
 from ca_keras.training.loop import Loop
 from ca_keras.training.run import Run
@@ -77,7 +77,7 @@ def carry_out(
     plan = _plan(earlier, s, parts.train)
     episodes = building.training_episodes(s, parts.train, plan)
     validation = building.scored_episodes(s, parts.val)
-    own_body = None if body is None else copy_of(body, prepared.input_shape, with_weights=True)
+    own_body = None if body is None else trainable_copy(body, prepared.input_shape)
     learner = building.new_learner(s, parts.train, plan, own_body, classes)
     description = {
         "format_version": run.FORMAT_VERSION,

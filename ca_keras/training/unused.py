@@ -6,8 +6,8 @@ from typing import Any
 import keras
 
 from ca_keras.data.examples import Examples
+from ca_keras.engine.survey import declared_shape
 from ca_keras.errors import log
-from ca_keras.training import preparing
 from ca_keras.training.settings import Settings
 
 
@@ -18,7 +18,7 @@ def announce(
     s, named = settings, set()
     # A named source of video is read at `image_size`, and a backbone may be built at it.
     is_sized = not (examples.is_encoded or s.backbone or examples.source == "calories")
-    has_own_size = not s.backbone and preparing.declared_shape(body) is not None
+    has_own_size = not s.backbone and body is not None and declared_shape(body) is not None
     cases = [
         (["inner_batch"], s.learner != "reptile", "only Reptile takes mini-batches"),
         (["first_order"], s.learner == "reptile", "Reptile has no second derivatives"),

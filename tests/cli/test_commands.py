@@ -2,17 +2,20 @@ import csv
 import json
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import ca_keras as ca
-from ca_keras.cli import main
+from ca_keras.cli import main, spreadsheets
 from tests import helpers
 from tests.helpers import cli
 
 
+@pytest.mark.slow
 def test_the_main_job(photos, tmp_path):
     run, model, served = f"--run={tmp_path}/run", tmp_path / "model.keras", tmp_path / "served"
-    (tmp_path / "flags").write_text("\n".join(helpers.as_flags(helpers.QUICKER)))
+    (tmp_path / "flags").write_text("\n".join(helpers.as_flags(helpers.QUICK)))
     train = ["train", f"--data={photos}", run, f"--flagfile={tmp_path}/flags"]
     trained = cli(*train)
     assert trained["iterations"] == 12
@@ -66,15 +69,52 @@ def test_a_catalogue(photos, tmp_path):
     ]
 
 
-def test_labels_stay_text_in_a_csv(predictor, photos, tmp_path):
-    ca.Predictor(predictor.network, ["=1+1", "007", "tea"], True).save(tmp_path / "m.keras")
+def test_a_csv_keeps_labels_as_text_and_gives_reasons(predictor, photos, tmp_path):
+    ca.Predictor(predictor.network, ["=1+1", "Mar-1", "tea"], True).save(tmp_path / "m.keras")
     (tmp_path / "list.csv").write_text(f"Path\nabsent.png\n{photos}/c0/k0/0.png\n")
-    cli(
-        "predict", f"--model={tmp_path}/m.keras", tmp_path / "list.csv", f"--csv={tmp_path}/out.csv"
-    )
+    flags = f"--model={tmp_path}/m.keras", f"--csv={tmp_path}/out.csv"
+    assert cli("predict", *flags, tmp_path / "list.csv")["invalid"] == 1
     absent, row = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
-    assert absent["valid"] == "False"
-    assert {row[f"label_{rank}"] for rank in (1, 2, 3)} == {"'=1+1", "'007", "tea"}
+    assert (absent["valid"], absent["error"]) == ("False", "No such file or directory")
+    assert {row[f"label_{rank}"] for rank in (1, 2, 3)} == {"'=1+1", "'Mar-1", "tea"}
+
+
+def test_what_a_spreadsheet_would_change_is_marked_as_text():
+    values = ["$5", "(5)", "Mar-1", "TRUE", "false", "007", "1e5", ".5", "5%", "€ 5", "R$ 5", "1/2"]
+    values += ["SEPT2", "March 2020", "#N/A", " 12", "12:30", "=A1", "+x", "-x", "@x", "\tx", "'x"]
+    assert [spreadsheets.as_text(value) for value in values] == [f"'{value}" for value in values]
+    words = ["tea", "k16", "marker1", "March", "decaf 2", "true blue", "(tea)", "茶", ""]
+    assert [spreadsheets.as_text(word) for word in words] == words
+    assert [spreadsheets.as_text(name, True) for name in ("1.png", "=.png")] == ["1.png", "'=.png"]
+
+
+def test_predict_names_what_it_passes_over(photos, tmp_path, caplog):
+    folder = shutil.copytree(photos / "c0" / "k0", tmp_path / "new")
+    (folder / "notes.docx").write_text("Not a photo.")
+    found = cli("predict", f"--model={helpers.STORED}/predictor.keras", folder)
+    assert (len(found["predictions"]), found["invalid"]) == (6, 0)
+    assert "notes.docx" in caplog.text
+
+
+def test_adapt_names_another_target_and_several_people(table, regression, tmp_path, caplog, capsys):
+    adapt = ["adapt", f"--run={regression.path}", f"--model={tmp_path}/m.keras"]
+    header, *rows = table.read_text().splitlines()
+    for name, chosen in {"one": rows[:20], "three": rows[:60]}.items():
+        lines = [f"{header},pulse", *(f"{row},{60 + i % 7}" for i, row in enumerate(chosen))]
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines))
+    assert main.run([*adapt, f"--support={tmp_path}/one.csv", "--target=pulse"]) == 1
+    assert "predicts effort, not pulse. Pass --target=effort" in capsys.readouterr().err
+    cli(*adapt, f"--support={tmp_path}/one.csv", "--target=effort")
+    assert "mixture" not in caplog.text
+    cli(*adapt, f"--support={tmp_path}/three.csv")
+    assert "3 tasks (p0, p1, p2)" in caplog.text
+
+
+def test_a_data_frame_is_predicted_by_its_columns_names(regressor):
+    frame = pd.DataFrame({"slope": [0.0, 2.0], "id": [7, 8], "speed": [1.0, 0.5]})
+    assert ca.predict(regressor, frame) == ca.predict(regressor, np.float32([[1, 0], [0.5, 2]]))
+    with pytest.raises(ca.InputError, match=r"lacks the input column.*speed"):
+        ca.predict(regressor, frame.drop(columns="speed"))
 
 
 def test_inspect(photos, tmp_path):

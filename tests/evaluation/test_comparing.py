@@ -10,6 +10,7 @@ from ca_keras.training.loop import Loop
 from tests import helpers
 
 
+@pytest.mark.slow
 def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
     plain = helpers.patterns()
     contexts = [f"<script>$\\x{code}$" for code in plain.contexts[0].codes]
@@ -27,6 +28,7 @@ def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
     page = ca.report(tmp_path).read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
+    assert page.count("100% of training episodes are drawn within one context") == 2
     assert page.count("data:image/png") == 3
 
 

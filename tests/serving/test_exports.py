@@ -107,6 +107,7 @@ def test_all_exif_orientations_give_the_upright_answer(exported, photos):
     np.testing.assert_allclose(answer["scores"], answer["scores"][[0] * 8], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_2000_requests_from_8_threads(exported, photos, tmp_path):
     paths = sorted(photos.glob("*/*/*"))[::6]
     rows = [*(path.read_bytes() for path in paths), b"junk", paths[0].read_bytes()[:80]]
@@ -136,6 +137,7 @@ def classifier(*layers):
     )
 
 
+@pytest.mark.slow
 def test_hidden_xla_is_rewritten(photos, tmp_path):
     model, photo = classifier(keras.layers.Conv2D(4, 3, groups=2)), photos / "c0" / "k0" / "0.png"
     ca.export(model, tmp_path)

@@ -44,6 +44,7 @@ def test_on_an_object_store_the_graph_goes_last(tmp_path, monkeypatch):
     assert [Path(path).name for path in copied] == ["data", metadata.GRAPH] * 2
 
 
+@pytest.mark.slow
 def test_verify_finds_missing_variables(regressor, tmp_path):
     ca.export(regressor, tmp_path)
     found = ca.verify(f"file://{tmp_path}")

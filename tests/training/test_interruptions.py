@@ -11,7 +11,8 @@ import ca_keras as ca
 from ca_keras.training import checkpoints
 from tests import helpers
 
-SETTINGS = {**helpers.QUICKER, "iterations": 120, "context_weight": 0.1, "context_steps": 1}
+pytestmark = pytest.mark.slow
+SETTINGS = {**helpers.QUICK, "iterations": 120, "context_weight": 0.1, "context_steps": 1}
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import keras
@@ -8,18 +9,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ca_keras as ca
 from ca_keras import files
-from ca_keras.training import checkpoints, presets
+from ca_keras.training import checkpoints, presets, unused
 from tests import helpers
-from tests.helpers import QUICK, QUICKER
+from tests.helpers import QUICK
 
 
 def last_state(folder):
     return checkpoints.read_latest(folder)[0]
-
-
-@pytest.fixture(scope="module")
-def run(photos, tmp_path_factory):
-    return ca.train(ca.read_examples(photos), tmp_path_factory.mktemp("run"), **QUICKER)
 
 
 @pytest.fixture
@@ -45,13 +41,14 @@ def test_a_score_states_its_protocol(run):
 def test_a_plain_folder_of_classes_is_split_by_class(photos, tmp_path):
     for folder in photos.glob("*/*"):
         shutil.copytree(folder, tmp_path / "data" / folder.name)
-    run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICKER)
+    run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICK)
     assert not set(run.test_examples.class_names) & set(run.training_sample.class_names)
 
 
-@pytest.mark.parametrize("learner", ["maml++", "reptile"])  # MAML is interrupted for real.
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["maml", "maml++", "reptile"])
 def test_resuming_equals_not_stopping(learner, tmp_path):
-    settings = {**QUICKER, "learner": learner, "context_weight": 0.5, "context_steps": 1}
+    settings = {**QUICK, "learner": learner, "context_weight": 0.5, "context_steps": 1}
     settings |= {"iterations": 9, "validate_every": 4}
     whole = ca.train(helpers.patterns(), tmp_path, **settings)
     expected, history = last_state(tmp_path), whole.history
@@ -64,7 +61,7 @@ def test_resuming_equals_not_stopping(learner, tmp_path):
 def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
     expected, newest = last_state(copy), copy / "checkpoint-12.npz"
     newest.write_bytes(newest.read_bytes()[:-100])
-    ca.train(ca.read_examples(photos), copy, **QUICKER)
+    ca.train(ca.read_examples(photos), copy, **QUICK)
     assert "Falling back" in caplog.text
     helpers.assert_same(last_state(copy), expected)
 
@@ -72,15 +69,15 @@ def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
 def test_conflicts_are_named_and_more_iterations_are_none(copy, photos):
     examples = ca.read_examples(photos)
     with pytest.raises(ca.InputError, match="shots was 1 and is now 2"):
-        ca.train(examples, copy, **QUICKER, shots=2)
+        ca.train(examples, copy, **QUICK, shots=2)
     with pytest.raises(ca.InputError, match="number of examples changed from 108 to 107"):
-        ca.train(examples.take(np.arange(107)), copy, **QUICKER)
-    assert ca.train(examples, copy, **QUICKER | {"iterations": 14}).summary()["iterations"] == 14
+        ca.train(examples.take(np.arange(107)), copy, **QUICK)
+    assert ca.train(examples, copy, **QUICK | {"iterations": 14}).summary()["iterations"] == 14
 
 
 def test_divergence_names_the_step_and_keeps_a_good_checkpoint(tmp_path):
     with pytest.raises(ca.InputError, match=r"diverged at step \d"):
-        ca.train(helpers.patterns(), tmp_path, **QUICKER, outer_rate=1e30)
+        ca.train(helpers.patterns(), tmp_path, **QUICK, outer_rate=1e30)
     assert all(np.isfinite(value).all() for value in last_state(tmp_path).values())
 
 
@@ -94,12 +91,15 @@ def test_a_users_body_is_copied_and_opens_again(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_over_a_backbone_through_to_an_export(photos, tmp_path):
+    keras.backend.clear_session()  # Default names start again, as they do in each process.
     helpers.backbone().save(tmp_path / "own.keras")
     ca.train(
         ca.read_examples(photos), tmp_path / "run", **QUICK, backbone=str(tmp_path / "own.keras")
     )
     (tmp_path / "own.keras").unlink()
+    keras.backend.clear_session()
     predictor = ca.Run(tmp_path / "run").adapt(ca.read_examples(photos / "c1"))
     ca.export(predictor, tmp_path / "served")
     assert {row["labels"][0] for row in ca.predict(tmp_path / "served", photos / "c1" / "k4")} == {
@@ -107,9 +107,10 @@ def test_over_a_backbone_through_to_an_export(photos, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_in_a_strategys_scope(run, photos, mirrored, tmp_path):
     with mirrored.scope():
-        found = ca.train(ca.read_examples(photos), tmp_path, **QUICKER)
+        found = ca.train(ca.read_examples(photos), tmp_path, **QUICK)
         assert ca.evaluate(found, episodes=4).mean > 0.6
     helpers.assert_same(last_state(tmp_path), last_state(run.path), 1e-3)
     assert found.adapt(ca.read_examples(photos / "c0")).class_names == ("k0", "k1", "k2")
@@ -117,9 +118,9 @@ def test_in_a_strategys_scope(run, photos, mirrored, tmp_path):
 
 def test_a_folder_in_use_is_left_alone(photos, copy, tmp_path):
     with pytest.raises(ca.InputError, match="already holds other files"):
-        ca.train(ca.read_examples(photos), photos, **QUICKER)
+        ca.train(ca.read_examples(photos), photos, **QUICK)
     with files.claimed(copy, wait=False), pytest.raises(ca.InputError, match="Another process"):
-        ca.train(ca.read_examples(photos), copy, **QUICKER)
+        ca.train(ca.read_examples(photos), copy, **QUICK)
 
 
 def test_a_newer_format_is_refused_by_name(copy):
@@ -137,3 +138,36 @@ def test_a_flag_overrides_its_preset():
     assert plain.context_weight == 0
     with pytest.raises(ca.InputError, match="Unknown setting 'way'"):
         presets.resolve(helpers.patterns(), {"way": 3})
+
+
+def arrays(**columns):
+    return ca.Examples.from_arrays(np.ones((108, 4)), np.arange(108) // 6, **columns)
+
+
+@pytest.mark.parametrize(
+    ("data", "given", "named"),
+    [
+        ("photos", {"inner_batch": 5}, "inner_batch"),
+        ("photos", {"learner": "maml++", "inner_batch": 5}, "inner_batch"),
+        ("photos", {"learner": "reptile", "inner_batch": 5, "first_order": True}, "first_order"),
+        ("photos", {"backbone": "b.keras", "filters": 8, "channels": 1}, "filters channels"),
+        ("photos", {"backbone": "b.keras", "network": "mlp", "filters": 8}, ""),
+        ("photos", {"body": helpers.body, "network": "mlp", "channels": 1}, "network channels"),
+        ("photos", {"body": helpers.body, "filters": 8, "image_size": 9}, "filters image_size"),
+        ("photos", {"context_steps": 2, "context_batch": 8}, "context_steps context_batch"),
+        ("photos", {"context_steps": 2, "context_weight": 0.1}, ""),
+        ("photos", {"nocontext": True, "swap_context": 0.5}, "swap_context"),
+        ("photos", {"nocontext": True, "within_context": 1.0}, "within_context"),
+        ("photos", {**QUICK, "first_order": True, "channels": 1, "head": "fixed"}, ""),
+        ("arrays", {"image_size": 8, "channels": 1}, "image_size channels"),
+        ("arrays", {"nocontext": True}, "nocontext"),
+        ("numbers", {"ways": 3, "head": "fixed"}, "ways head"),
+    ],
+)
+def test_a_setting_without_effect_is_named(data, given, named, photos, caplog):
+    sources = {"arrays": arrays(), "numbers": arrays(targets=np.arange(108))}
+    examples, given = sources.get(data) or ca.read_examples(photos), dict(given)
+    body = given.pop("body", lambda: None)()
+    caplog.clear()
+    unused.announce(given, presets.resolve(examples, given), examples, body)
+    assert re.findall(r"--(\w+) has no effect", caplog.text) == named.split()

@@ -1,0 +1,88 @@
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+
+import ca_keras as ca
+from ca_keras.context import plan, probing
+from ca_keras.training import building
+from tests import helpers
+
+
+def tinted(count, width=8, **columns):
+    rng, labels = np.random.default_rng(0), np.arange(count) // 4
+    inputs = rng.normal(size=(count, width)) + 4 * np.eye(width)[labels % 4]
+    return ca.Examples.from_arrays(inputs, labels, **{"contexts": labels % 4} | columns)
+
+
+@pytest.mark.slow
+def test_a_run_prints_stores_and_reports_its_plan_and_resumes_with_it(
+    tmp_path, caplog, monkeypatch
+):
+    caplog.set_level(logging.INFO, "ca_keras")
+    settings = {"iterations": 1, "validation_episodes": 2, "execution": "graph"}
+    made = ca.train(tinted(400), tmp_path, **settings).plan
+    assert (made.within_context, made.swap_context, made.context_weight) == (1, 0, 0)
+    assert caplog.text.count(made.describe()) == 1
+    assert made.describe() in ca.report(tmp_path).read_text()
+
+    drawn, episodes = [], building.Episodes
+    monkeypatch.setattr(plan, "resolve", lambda *_: plan.Plan())
+    monkeypatch.setattr(building, "Episodes", lambda *a, **k: drawn.append(k) or episodes(*a, **k))
+    assert ca.train(tinted(400), tmp_path, **settings | {"iterations": 2}).plan == made
+    assert drawn[0]["within_context"] == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "given", "is_exact"),
+    [
+        (400, 8, {}, True),
+        (1600, 8, {}, True),
+        (2400, 8, {}, False),
+        (2400, 8, {"within_context": 0.5}, True),
+        (120, 100_000, {}, True),  # So wide that the probe read just what was stored.
+    ],
+)
+def test_a_plan_is_recovered_from_the_sample_or_called_an_estimate(count, width, given, is_exact):
+    train = tinted(count).with_inputs(np.tile(tinted(count).store, width // 8))
+    settings = ca.Settings(**given)
+    found, true = plan.recover(settings, probing.sample_of(train)), plan.resolve(settings, train)
+    assert (found == true) == is_exact
+    assert found.estimated == ("estimate" in found.describe()) != is_exact
+    assert found.within_context == true.within_context
+
+
+def test_stored_runs_open_with_their_plans():
+    aware = ca.Run(helpers.STORED / "reptile").plan
+    assert dataclasses.astuple(aware)[:3] == (1, 0, 0.1)
+    baseline = ca.Run(helpers.STORED / "comparison" / "seed-0" / "baseline").plan
+    assert baseline.describe().startswith("Context labels change nothing")
+
+
+@pytest.mark.parametrize(
+    ("columns", "given", "words"),
+    [
+        ({"contexts": None}, {"within_context": 1.0}, "within contexts has no effect"),
+        ({"contexts": np.arange(80) % 4}, {"within_context": 1.0}, "within contexts has no effect"),
+        ({"contexts": np.arange(80) / 7}, {"swap_context": 0.5}, "Swapping has no effect"),
+        ({}, {"swap_context": 0.5, "ways": 6}, "Swapping has no effect"),
+    ],
+)
+def test_a_part_that_the_data_cannot_serve_is_named(columns, given, words):
+    assert words in plan.resolve(ca.Settings(**given), tinted(80, **columns)).describe()
+    served = ca.Settings(within_context=1.0, swap_context=0.5)
+    assert "no effect" not in plan.resolve(served, tinted(80)).describe()
+
+
+def test_a_variant_of_the_learner_needs_no_patch():
+    class Variant(ca.MAML):
+        pass
+
+    classes = building.Classes(learner=Variant)
+    assert (
+        type(
+            building.new_learner(ca.Settings(network="mlp"), tinted(80), plan.Plan(), None, classes)
+        )
+        is Variant
+    )
