@@ -26,7 +26,7 @@ def schedule_of(optimiser: keras.Optimizer) -> Any:
 
 
 def sharing_layers() -> contextlib.AbstractContextManager:
-    """Keeps a layer that two nested models share as one, when a config is written or read."""
+    """Keeps a layer that a Sequential lists twice as one, when a config is written or read."""
     if global_state.get_global_attribute("shared_objects/id_to_obj_map") is not None:
         return contextlib.nullcontext()
     return serialization_lib.ObjectSharingScope()

@@ -1,5 +1,6 @@
 """Copying a body as a run or a predictor's file stores it: by its config and its weights."""
 
+import collections
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,7 +48,7 @@ def copy_of(body: keras.Model, example_shape: Sequence[int]) -> keras.Model:
     copy = _rebuilt(body)
     survey.build(copy, example_shape)
     if [v.shape for v in copy.weights] != [v.shape for v in body.weights]:
-        raise _unlike(_first_with_other_weights(body, copy))
+        raise _other_weights(body, copy)
     for layer, copied in zip(_lookups(body), _lookups(copy), strict=True):
         if layer.get_vocabulary() != copied.get_vocabulary():
             raise InputError(
@@ -132,11 +133,19 @@ def _outputs(
     return outputs
 
 
-def _first_with_other_weights(body: keras.Model, copy: keras.Model) -> keras.Layer:
+def _other_weights(body: keras.Model, copy: keras.Model) -> InputError:
+    models = [layer for layer in layers_of(body) if isinstance(layer, keras.Model)]
+    uses = collections.Counter(layer for model in models for layer in set(model.layers))
+    for layer, count in uses.items():
+        if count > 1 and layer.weights:
+            return InputError(
+                f"The layer {described(layer)} is shared by two nested models, which Keras cannot "
+                "store. Call it twice within one Functional model."
+            )
     for weight, copied in zip(body.weights, [*copy.weights, None], strict=False):
         if copied is None or weight.shape != copied.shape:
-            return layer_tools.owner_of(weight, body)
-    return body
+            return _unlike(layer_tools.owner_of(weight, body))
+    return _unlike(body)
 
 
 def _lookups(model: keras.Model) -> list[keras.Layer]:

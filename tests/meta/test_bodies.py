@@ -1,5 +1,7 @@
 """The user's body means what it means in Keras, or is refused by the layer's name."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -188,7 +190,7 @@ HONOURED = {
     ),
     "batch norm on another axis": (lambda: chain(layers.BatchNormalization(axis=1)), 0),
     "a shared layer": (lambda: twice(layers.Dense(4)), 0),
-    "a layer in two models": (lambda: in_two_models(layers.Dense(4)), 0),
+    "a layer listed twice": (lambda: chain(*[layers.Dense(4, "tanh")] * 2), 0),
     "tied weights": (lambda: chain(Tied()), 0),
     "mixed_float16": (lambda: mixed("mixed_float16"), 1000),
     "mixed_bfloat16": (lambda: mixed("mixed_bfloat16"), 1000),
@@ -219,6 +221,7 @@ REFUSED = {
     "dropout that stays on": (lambda: chain(Block(dropout_mode=True)), "'inner_dropout'"),
     "batch norm that stays on": (lambda: chain(Block(norm_mode=True)), "'inner_norm'.*predicts"),
     "shared batch norm": (lambda: twice(layers.BatchNormalization(name="odd")), "'odd'.*once"),
+    "a layer in two models": (lambda: in_two_models(layers.Dense(4, name="odd")), "'odd'.*shared"),
     "renorm": (lambda: chain(layers.BatchNormalization(renorm=True, name="odd")), "'odd'"),
     "spectral norm": (
         lambda: chain(layers.SpectralNormalization(layers.Dense(2, name="odd"))),
@@ -254,7 +257,7 @@ def one_answer(learner, examples, folder, tolerance, adapt=None):
     names = [examples.class_names[label] for label in batch["classes"][0]]
     for model in models:
         rows = ca.predict(model, examples.take(batch["query_rows"][0]))
-        scores = [dict(zip(row["classes"], row["scores"], strict=True)) for row in rows]
+        scores = [dict(zip(row["labels"], row["scores"], strict=True)) for row in rows]
         found = [[row[name] for name in names] for row in scores]
         np.testing.assert_allclose(found, expected, atol=tolerance)
 
@@ -314,8 +317,8 @@ def test_a_reopened_run_and_its_export_give_that_answer(
     name, body, offset, policy, tmp_path, caplog, monkeypatch
 ):
     policy(name)
-    examples = signals(offset)
-    trained = ca.train(examples, tmp_path / "run", body=body(), **SETTINGS)
+    examples, execution = signals(offset), "graph" if body is Unregistered else "auto"
+    trained = ca.train(examples, tmp_path / "run", body=body(), execution=execution, **SETTINGS)
     policy("float32")
     assert ("not registered" in caplog.text) == (body is Unregistered)
     monkeypatch.setitem(keras.saving.get_custom_objects(), "tests>Unregistered", Unregistered)
@@ -330,7 +333,10 @@ def test_what_cannot_be_honoured_is_refused_before_training(case, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("kind", [ca.MAML, ca.MAMLPlusPlus, ca.Reptile])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", [ca.MAML, functools.partial(ca.MAMLPlusPlus, iterations=5), ca.Reptile]
+)
 def test_every_step_keeps_constraints_and_descends_added_losses(kind):
     def update(penalty):
         keras.utils.set_random_seed(0)
@@ -340,8 +346,9 @@ def test_every_step_keeps_constraints_and_descends_added_losses(kind):
 
     (_, free), (learner, held) = update(0.0), update(5.0)
     assert np.linalg.norm(held.layers[1].kernel) < np.linalg.norm(free.layers[1].kernel)
-    logs = learner.train_step(ca.Episodes(signals(), ways=3, meta_batch=1).batch(0))
-    assert logs["loss"] > 4
+    before = np.abs(learner.body.layers[1].kernel)
+    learner.train_step(ca.Episodes(signals(), ways=3, meta_batch=1).batch(0))
+    assert (np.abs(learner.body.layers[1].kernel) < before)[before > 0.2].all()
     for weight in filter(lambda weight: weight.constraint, held.weights + learner.weights):
         np.testing.assert_allclose(weight, weight.constraint(weight), atol=1e-5)
 
