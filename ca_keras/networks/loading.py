@@ -13,7 +13,16 @@ from ca_keras import files
 from ca_keras.engine.keras_internals import sharing_layers
 from ca_keras.errors import InputError
 
-_FAULTS = (TypeError, ValueError, KeyError, OSError, ImportError, zipfile.BadZipFile, zlib.error)
+_FAULTS = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    OSError,
+    ImportError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def load(path: files.PathLike) -> keras.Model:
