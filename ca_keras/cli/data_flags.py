@@ -46,7 +46,7 @@ def read(values: Flags, path: str | None, reading: Mapping[str, Any] | None = No
     """The examples at a path. `reading` has a run's columns, for the flags that were not given."""
     given = values.flag_values_dict()
     names = ("target", "context", "condition", "columns", "image_key", "label_key", "same_classes")
-    chosen = {n: given[n] for n in names if given.get(n) and given[n] != values[n].default}
+    chosen = {name: given[name] for name in names if given.get(name) and values[name].present}
     if given.get("dataset"):
         size = given.get("image_size") or (224 if given.get("preset") == "paper" else 32)
         context = chosen.pop("context", ())

@@ -95,6 +95,10 @@ class Examples:
         found = [Context.of(name, arrays.as_values(column, name)) for name, column in named.items()]
         empty = [context.name for context in found if np.isnan(context.values).all()]
         notices.passed_over(empty, "context(s) without a value")
+        notices.near_twins(class_names, "classes" if targets is None else "tasks")
+        for context in found:
+            if context.levels != class_names:
+                notices.near_twins(context.levels, "contexts")
         if conditions is not None and targets is None:
             log.warning("Passed over the conditions, which only regression uses.")
         return cls(

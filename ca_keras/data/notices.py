@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ca_keras.errors import log, some
@@ -19,18 +20,42 @@ def unused_flags(source: str, **flags: object) -> None:
         log.warning("Passed over %s, which cannot apply to %s.", some(given, 8), source)
 
 
+def near_twins(names: Sequence[str], what: str) -> None:
+    """Names those that are kept apart although only a slip of the keyboard may part them."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        letters = filter(str.isprintable, unicodedata.normalize("NFKC", name).casefold())
+        alike.setdefault("".join(letters).replace(" ", "").rstrip("."), []).append(name)
+    if twins := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
+        log.warning(
+            "Taken as different %s: %s. If they are one, spell them alike.", what, some(twins, 3)
+        )
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.found: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self.found:
+            self.found.append(record.getMessage())
+
+
 @contextlib.contextmanager
 def collected() -> Iterator[list[str]]:
-    """Yields a list that takes the log's warnings in its place, each once."""
-    found: list[str] = []
+    """Yields a list that takes the log's warnings, each once, in place of its own handlers."""
 
-    def divert(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING and record.getMessage() not in found:
-            found.append(record.getMessage())
+    def is_minor(record: logging.LogRecord) -> bool:
         return record.levelno < logging.WARNING
 
-    log.addFilter(divert)
+    handlers, collector = list(log.handlers), _Collector()
+    for handler in handlers:
+        handler.addFilter(is_minor)
+    log.addHandler(collector)
     try:
-        yield found
+        yield collector.found
     finally:
-        log.removeFilter(divert)
+        log.removeHandler(collector)
+        for handler in handlers:
+            handler.removeFilter(is_minor)

@@ -3,7 +3,9 @@
 import dataclasses
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from ca_keras.errors import InputError, log, some
 
 _MISSING = {"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "unknown", "-", "–", "—", "?"}
 _ID = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|index|idx|row|n[or]\.?|#|unnamed: \d+)|.*[a-z]I[dD]")
+_DATE = re.compile("date|day|time")
+_LEAST_DATE = 20_000  # A spreadsheet stores a date as the days since 1900.
 
 
 def read_manifest(
@@ -49,7 +53,16 @@ def read_manifest(
 def listed_files(sheet: Sheet) -> list[str]:
     """A manifest's paths, relative to it and perhaps in Windows style, each with any box."""
     cells = sheet.text("path", required=True)
-    return boxes.with_boxes(sheet, [str(sheet.path.parent / c.replace("\\", "/")) for c in cells])
+    paths = [_on_disk(sheet.path.parent, cell.replace("\\", "/")) for cell in cells]
+    return boxes.with_boxes(sheet, paths)
+
+
+def _on_disk(folder: Path, name: str) -> str:
+    """The path in the Unicode form that exists: macOS stores accents apart from their letters."""
+    if name.isascii():
+        return str(folder / name)
+    forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return str(folder / next((form for form in forms if os.path.exists(folder / form)), name))
 
 
 def read_table(
@@ -107,13 +120,15 @@ def _inputs(sheet: Sheet, named: Sequence[str]) -> list[str]:
 
 
 def _tell_of_suspects(columns: Sequence[str], inputs: np.ndarray, targets: np.ndarray) -> None:
-    """Names inputs that nobody chose, and that count the rows or repeat a target."""
+    """Names inputs that nobody chose, and that count the rows, repeat a target or are dates."""
     counts = (np.diff(inputs, axis=0) == 1).all(axis=0)
     repeats = (inputs[..., None] == targets[:, None]).all(axis=0).any(axis=1)
-    for suspects, why in ((counts, "count the rows"), (repeats, "repeat the target")):
+    dates = (inputs > _LEAST_DATE).all(axis=0) & [bool(_DATE.search(name)) for name in columns]
+    reasons = {"count the rows": counts, "repeat the target": repeats, "hold dates": dates}
+    for why, suspects in reasons.items():
         if len(inputs) > 3 and suspects.any():
             names = some(np.array(columns)[suspects])
-            log.warning("The input(s) %s only %s. Choose the inputs with --columns.", names, why)
+            log.warning("The input(s) %s seem to %s. Choose the inputs with --columns.", names, why)
 
 
 def _ends_in_sums(values: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ def load(folder: Path, size: int, context: str | None = None) -> Examples:
     recordings = [sheets.read_sheet(p, required) for p in sorted(folder.glob("*/*/readings.csv"))]
     if not recordings:
         raise InputError(f"{folder} has no <person>/<recording>/readings.csv. Check --data.")
+    recordings[0].name_unused(required)
     paths: list[str] = []
     starts: list[int] = []
     people, activities, readings, values = [], [], [], []

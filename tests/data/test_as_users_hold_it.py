@@ -184,6 +184,12 @@ CASES = {
         lambda: table(f"x,{CAFE}\n1,2\n", target="café"),
         {"targets": [2]},
     ),
+    "a path in another Unicode form": (
+        lambda: (
+            tree(f"{CAFE}/1.png") and manifest("path,label\ndata/café/1.png,a\n").decoded((1, 1, 1))
+        ),
+        {"labels": ["a"]},
+    ),
     "two boxes in one photo": (
         lambda: boxed(BOXES + "p.png,a,0,0,6,4\np.png,b,10.2,8,17,11.8\n"),
         {"labels": ["a", "b"], "inputs": pixels(PHOTO[:4, :6], PHOTO[8:, 10:])},
@@ -305,3 +311,13 @@ def test_numbers_come_back_from_every_way_of_writing_them(tmp_path, monkeypatch)
             assert all(re.fullmatch(r"[^.,]*|-?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in cells)
         else:
             np.testing.assert_array_equal(read, values.astype(np.float32), err_msg=str(cells))
+
+
+def test_predict_answers_for_each_box(predictor, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    left, right = helpers.patterns(2, 1).store
+    Image.fromarray(np.hstack([left, right])).save("shelf.tif")
+    listed = sheet("path,xmin,ymin,xmax,ymax\nshelf.tif,0,0,16,16\nshelf.tif,16,0,32,16\n")
+    found, alone = ca.predict(predictor, listed), ca.predict(predictor, np.array([left, right]))
+    assert [row["input"] for row in found] == [f"shelf.tif#xywh={x},0,16,16" for x in (0, 16)]
+    assert [row["scores"] for row in found] == [row["scores"] for row in alone]

@@ -108,6 +108,18 @@ CASES = {
     "a row above the header": (lambda: table("3,4\n" + TABLE), "above the header"),
     "an input that counts rows": (lambda: table("t,y\n1,5\n2,3\n3,9\n4,1\n"), "count the rows"),
     "a copy of the target": (lambda: table("t,y\n5,5\n3,3\n9,9\n1,1\n"), "repeat the target"),
+    "dates as numbers": (
+        lambda: table("day,y\n45355,5\n45366,3\n45383,9\n45404,1\n"),
+        "day seem to hold dates",
+    ),
+    "a label in two spellings": (
+        lambda: listed("path,label\ndata/a/1.png,tea\ndata/b/1.png,Tea.\n"),
+        "'Tea.' and 'tea'",
+    ),
+    "a class folder in two spellings": (
+        lambda: data(tree("c/tea/1.png", "d/Tea/1.png"), "--same_classes"),
+        "'Tea' and 'tea'",
+    ),
     "a word in a quantity": (
         lambda: table("who,bmi,x,y\na,20.5,1,2\na,21.5,3,1\nb,high,1,2\n", "--context=who,bmi"),
         "'high' on line 4",
@@ -160,6 +172,14 @@ def test_inspect_reports_what_train_would_refuse(flag, photos):
     found = helpers.cli("inspect", f"--data={photos}", "--picture=", flag)
     assert found["examples"] == 108
     assert found["problems"]
+
+
+def test_a_remedy_that_is_only_tried_leaves_no_notice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = tree(*(f"{p}/{p}{k}/{n}.png" for p in ("train", "test") for k in "abc" for n in "12"))
+    found = helpers.cli("inspect", *data(folder))
+    assert "--split=class" in found["problems"][0]
+    assert not found["notices"]
 
 
 def test_the_picture_replaces_no_photo(tmp_path, monkeypatch, capsys):
