@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from ca_keras.data import notices, numerals
 from ca_keras.data.contexts import as_name
@@ -45,11 +44,6 @@ class Sheet:
     headings: Mapping[str, str]
     lines: Sequence[int]
     separator: str
-
-    @property
-    def cells(self) -> pd.DataFrame:
-        """The cells, with columns by `key` and rows by line."""
-        return pd.DataFrame(self.columns, self.lines)
 
     def __contains__(self, column: str) -> bool:
         return key(column) in self.columns
