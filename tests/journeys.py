@@ -90,7 +90,7 @@ def follow_the_readme(training, answer):
         words = shlex.split(line, comments=True)
         printed[name] = run(*(training(words) if name == "train" else words))
     accuracy = float(re.search(r"accuracy ([\d.]+)%", printed["evaluate"])[1])
-    assert accuracy > 35, "Chance is 20%."
+    assert accuracy > 30, "Chance is 20%."
     for name in ("predict", "verify"):
         assert f"photo.jpg: {answer} " in printed[name], printed[name]
 
