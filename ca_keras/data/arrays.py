@@ -118,5 +118,5 @@ def _plain(values: Any) -> Column:
         if getattr(getattr(values, "dtype", None), "name", "") == "category":
             is_float = values.dtype.categories.dtype.kind == "f"
             values = values.astype("string") if is_float else values  # Not continuous.
-        return np.where(values.isna(), None, np.asarray(values.astype(object))).tolist()
+        return values.astype(object).where(values.notna(), None).to_numpy().tolist()
     return values.numpy() if hasattr(values, "numpy") else values

@@ -46,8 +46,8 @@ def read_examples(
     keys = {"image_key": image_key != "image", "label_key": label_key != "label"}
     if not isinstance(path, str | os.PathLike) or records.are_named_by(os.fspath(path)):
         keys = {
-            "image_key": keys["image_key"] and inputs,
-            "label_key": keys["label_key"] and targets,
+            "image_key": keys["image_key"] and bool(inputs),
+            "label_key": keys["label_key"] and bool(targets),
         }
         notices.unused_flags(
             "these records", condition=condition, same_classes=same_classes, **keys

@@ -86,7 +86,7 @@ def _is_record(path: str) -> bool:
 
 def _files(pattern: str) -> dict[str, str]:
     """The files that a pattern stands for, each with its part in a folder's split, or ""."""
-    found = {}
+    found: dict[str, str] = {}
     is_literal = "*" not in pattern and tf.io.gfile.exists(pattern)
     for match in [pattern] if is_literal else tf.io.gfile.glob(pattern):
         found |= _in_folder(match.rstrip("/")) if tf.io.gfile.isdir(match) else {match: ""}

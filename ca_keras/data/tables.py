@@ -123,7 +123,8 @@ def _tell_of_suspects(columns: Sequence[str], inputs: np.ndarray, targets: np.nd
     """Names inputs that nobody chose, and that count the rows, repeat a target or are dates."""
     counts = (np.diff(inputs, axis=0) == 1).all(axis=0)
     repeats = (inputs[..., None] == targets[:, None]).all(axis=0).any(axis=1)
-    dates = (inputs > _LEAST_DATE).all(axis=0) & [bool(_DATE.search(name)) for name in columns]
+    dated = np.array([bool(_DATE.search(name)) for name in columns])
+    dates = dated & (inputs > _LEAST_DATE).all(axis=0)
     reasons = {"count the rows": counts, "repeat the target": repeats, "hold dates": dates}
     for why, suspects in reasons.items():
         if len(inputs) > 3 and suspects.any():
