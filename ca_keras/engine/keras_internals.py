@@ -1,11 +1,8 @@
 """All that is done through Keras's private names, since Keras has no public way to do it."""
 
-import contextlib
 from typing import Any
 
 import keras
-from keras.src.backend.common import global_state
-from keras.src.saving import serialization_lib
 
 
 class BuiltModel(keras.Model):
@@ -23,10 +20,3 @@ def layers_of(model: keras.Layer) -> list[keras.Layer]:
 def schedule_of(optimiser: keras.Optimizer) -> Any:
     """The optimiser's schedule, or None if its learning rate is constant."""
     return optimiser._learning_rate if callable(optimiser._learning_rate) else None
-
-
-def sharing_layers() -> contextlib.AbstractContextManager:
-    """Keeps a layer that a Sequential lists twice as one, when a config is written or read."""
-    if global_state.get_global_attribute("shared_objects/id_to_obj_map") is not None:
-        return contextlib.nullcontext()
-    return serialization_lib.ObjectSharingScope()

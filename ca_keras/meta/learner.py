@@ -398,12 +398,10 @@ class Learner(keras_internals.BuiltModel):
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
         serialise = keras.saving.serialize_keras_object
-        with keras_internals.sharing_layers():
-            body = serialise(self.body)
         return {
             "name": self.name,
             "dtype": self.compute_dtype,
-            "body": body,
+            "body": serialise(self.body),
             "ways": self.ways,
             "outputs": self.regressed,
             "target_moments": self.target_moments,

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.engine import layer_tools, survey
-from ca_keras.engine.keras_internals import layers_of, sharing_layers
+from ca_keras.engine.keras_internals import layers_of
 from ca_keras.engine.layer_tools import described
 from ca_keras.errors import InputError, log
 from ca_keras.networks import loading
@@ -85,8 +85,7 @@ def _through_config(layer: keras.Layer) -> keras.Layer | Exception:
         return {key: value for key, value in config.items() if key != "compile_config"}
 
     try:
-        with sharing_layers():
-            text = json.dumps(keras.saving.serialize_keras_object(layer))
+        text = json.dumps(keras.saving.serialize_keras_object(layer))
         return loading.built(json.loads(text, object_hook=uncompiled))
     except Exception as error:  # A custom layer's own code may raise anything.
         return error
@@ -106,7 +105,9 @@ def _require_same_outputs(body: keras.Model, copy: keras.Model, shape: Sequence[
 
     if differ(expected[-1][1], found[-1][1]):
         pairs = zip(expected, found, strict=False)
-        raise _unlike(next((a[0] for a, b in pairs if differ(a[1], b[1])), body))
+        culprit = next((a[0] for a, b in pairs if differ(a[1], b[1])), body)
+        lost_a_call = len(found) < len(expected) and [a[0] for a in expected].count(culprit) > 1
+        raise _shared(culprit) if lost_a_call else _unlike(culprit)
 
 
 def _outputs(
@@ -135,13 +136,10 @@ def _outputs(
 
 def _other_weights(body: keras.Model, copy: keras.Model) -> InputError:
     models = [layer for layer in layers_of(body) if isinstance(layer, keras.Model)]
-    uses = collections.Counter(layer for model in models for layer in set(model.layers))
+    uses = collections.Counter(layer for model in models for layer in model.layers)
     for layer, count in uses.items():
         if count > 1 and layer.weights:
-            return InputError(
-                f"The layer {described(layer)} is shared by two nested models, which Keras cannot "
-                "store. Call it twice within one Functional model."
-            )
+            return _shared(layer)
     for weight, copied in zip(body.weights, [*copy.weights, None], strict=False):
         if copied is None or weight.shape != copied.shape:
             return _unlike(layer_tools.owner_of(weight, body))
@@ -157,4 +155,11 @@ def _unlike(layer: keras.Layer) -> InputError:
         f"The layer {described(layer)} would answer otherwise in a predictor. Its output for an "
         "example may depend only on that example, its weights and its get_config(), and may be "
         "random only if `training` is true."
+    )
+
+
+def _shared(layer: keras.Layer) -> InputError:
+    return InputError(
+        f"The layer {described(layer)} is shared in a way that Keras cannot store: by two nested "
+        "models, or within a Sequential. Call it twice within one Functional model."
     )

@@ -10,7 +10,6 @@ from typing import Any
 import keras
 
 from ca_keras import files
-from ca_keras.engine.keras_internals import sharing_layers
 from ca_keras.errors import InputError
 
 _FAULTS = (
@@ -51,8 +50,7 @@ def built(config: dict[str, Any]) -> keras.Model:
 
     From version 3.16, Keras builds nested models only after the outermost `from_config` returns.
     """
-    with sharing_layers():
-        model = keras.saving.deserialize_keras_object(config)
+    model = keras.saving.deserialize_keras_object(config)
     if not model.built:
         model.build_from_config(config.get("build_config"))
     return model

@@ -20,14 +20,3 @@ def test_a_schedule_is_told_from_a_constant_rate():
 def test_keras_builds_by_the_method_that_is_overridden():
     assert callable(keras.Model._symbolic_build)
     assert keras_internals.BuiltModel._symbolic_build is not keras.Model._symbolic_build
-
-
-def test_a_shared_layer_stays_one_through_nested_scopes():
-    layer = keras.layers.Dense(1)
-    with keras_internals.sharing_layers():
-        with keras_internals.sharing_layers():
-            configs = [keras.saving.serialize_keras_object(layer)]
-        configs.append(keras.saving.serialize_keras_object(layer))
-    with keras_internals.sharing_layers():
-        first, second = map(keras.saving.deserialize_keras_object, configs)
-    assert first is second

@@ -190,7 +190,6 @@ HONOURED = {
     ),
     "batch norm on another axis": (lambda: chain(layers.BatchNormalization(axis=1)), 0),
     "a shared layer": (lambda: twice(layers.Dense(4)), 0),
-    "a layer listed twice": (lambda: chain(*[layers.Dense(4, "tanh")] * 2), 0),
     "tied weights": (lambda: chain(Tied()), 0),
     "mixed_float16": (lambda: mixed("mixed_float16"), 1000),
     "mixed_bfloat16": (lambda: mixed("mixed_bfloat16"), 1000),
@@ -222,6 +221,7 @@ REFUSED = {
     "batch norm that stays on": (lambda: chain(Block(norm_mode=True)), "'inner_norm'.*predicts"),
     "shared batch norm": (lambda: twice(layers.BatchNormalization(name="odd")), "'odd'.*once"),
     "a layer in two models": (lambda: in_two_models(layers.Dense(4, name="odd")), "'odd'.*shared"),
+    "a layer listed twice": (lambda: chain(*[layers.Dense(4, name="odd")] * 2), "'odd'.*shared"),
     "renorm": (lambda: chain(layers.BatchNormalization(renorm=True, name="odd")), "'odd'"),
     "spectral norm": (
         lambda: chain(layers.SpectralNormalization(layers.Dense(2, name="odd"))),
