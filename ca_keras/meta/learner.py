@@ -14,7 +14,6 @@ from ca_keras.context.adversary import ContextAdversary
 from ca_keras.context.algorithm import context_agnostic_step
 from ca_keras.data.examples import Examples
 from ca_keras.engine import keras_internals, layer_tools, survey
-from ca_keras.engine.forms import EXECUTIONS as EXECUTIONS
 from ca_keras.engine.pure_body import Mode, PureBody, Weights
 from ca_keras.engine.tasks import Task, TaskRunner, for_tasks
 from ca_keras.engine.updates import AdamState, values_of

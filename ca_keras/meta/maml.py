@@ -101,9 +101,3 @@ class MAML(Learner):
 def at_step(mode: Mode, step: int) -> Mode:
     """Gives each pass over the support set dropout masks that differ from the queries'."""
     return mode.reseeded((step + 1) * 7919)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "MAMLPlusPlus":
-        raise AttributeError(name)
-    return __import__("ca_keras.meta.maml_plus_plus", fromlist=[name]).MAMLPlusPlus

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ca_keras import files
 from ca_keras.engine import layer_tools
 from ca_keras.errors import InputError
-from ca_keras.networks import copying, loading
+from ca_keras.networks import loading
 
 FORMAT_VERSION = 1
 
@@ -91,8 +91,3 @@ def require_keras_suffix(path: files.PathLike) -> None:
     """Refuses a name that Keras would not save a model under."""
     if not str(path).endswith(".keras"):
         raise InputError(f"A predictor's file name must end in .keras, unlike {path}.")
-
-
-def copy_of(body: keras.Model, example_shape: Sequence[int], with_weights: bool) -> keras.Model:
-    """See `copying.trainable_copy`."""
-    return copying.trainable_copy(body, example_shape)
