@@ -145,7 +145,8 @@ def require_form(content: Any, form: Any, source: PathLike, remedy: str, at: str
     A form is a type or a union, a list of its items' form, or a dictionary of forms by key. The
     key `str` stands for all keys, and a missing entry counts as None.
     """
-    if not isinstance(content, type(form) if isinstance(form, dict | list) else form):
+    kind: Any = type(form) if isinstance(form, dict | list) else form
+    if not isinstance(content, kind):
         what = f"its entry {at[1:]} is missing or wrong" if at else "it holds something else"
         raise InputError(f"{source} is damaged: {what}. {remedy}".strip())
     if isinstance(form, list):

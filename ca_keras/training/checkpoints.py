@@ -114,7 +114,7 @@ def _read(
     lacking = [n for n, v in needed.items() if n not in arrays or arrays[n].shape != v.shape]
     if lacking or not arrays:
         raise InputError(f"{path} is damaged: it lacks {some(lacking, 3) or 'all weights'}.")
-    return arrays, Progress(**{name: notes.get(name) for name in _PROGRESS})
+    return arrays, Progress(**{name: notes[name] for name in _PROGRESS if name in notes})
 
 
 def divergence(step: int) -> InputError:
