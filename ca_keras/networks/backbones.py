@@ -1,48 +1,43 @@
 """Pretrained backbones, all in one form: from pixels in [0, 1] to one vector of features."""
 
-from typing import Any
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
 
 import keras
-import numpy as np
 from keras import layers, ops
 
 from ca_keras import files
 from ca_keras.errors import InputError
-from ca_keras.networks import colours, loading
+from ca_keras.networks import colours, loading, parts, patches, scaling, towers, transformer
+from ca_keras.networks.towers import Tower
 
 DEFAULT = "dinov2-small"
-_HANDLES = {
-    "dinov2-small": "hf://facebook/dinov2-small",
-    "dinov2-base": "hf://facebook/dinov2-base",
-    "resnet18": "hf://timm/resnet18.a1_in1k",
-    "resnet50": "hf://timm/resnet50.a1_in1k",
-}
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+FOR_CATALOGUES = "siglip2-base+dinov2-small"
+HELP = (
+    "siglip2-base, dinov2-small, dinov2-base, resnet18, resnet50, inception_v3, a keras-hub handle "
+    "or a .keras file. Join several with +."
+)
+_SIGLIP = {"siglip2-base": "google/siglip2-base-patch16-224"}
+_DINOV2 = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
+_HANDLES = {"resnet18": "hf://timm/resnet18.a1_in1k", "resnet50": "hf://timm/resnet50.a1_in1k"}
 
 
 def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> keras.Model:
     """A model from `[photos, height, width, channels]` in [0, 1] to `[photos, features]`.
 
     Args:
-        name: dinov2-small, dinov2-base, resnet18, resnet50 or inception_v3; a keras-hub handle or
-            preset folder whose model takes ImageNet-normalised pixels; or a `.keras` file whose
-            model takes pixels in [0, 1]. A feature map is averaged.
+        name: siglip2-base, dinov2-small, dinov2-base, resnet18, resnet50 or inception_v3; a
+            keras-hub handle or preset folder; a folder with a SigLIP checkpoint; or a `.keras` file
+            whose model takes pixels in [0, 1]. A feature map is averaged. Several names joined by
+            "+" give their features side by side.
         image_size: The side of the input, unless a `.keras` model fixes it.
     """
-    name = str(name)
-    if name.lower().endswith(".keras"):
-        return as_backbone(loading.load(name), image_size)
-    if name == "inception_v3":
-        return inception_v3(image_size)
-    network = _from_hub(_HANDLES.get(name, name), image_size)
-    pixels = keras.Input((image_size, image_size, 3))
-    scale, offset = 1 / _IMAGENET_DEVIATION, -_IMAGENET_MEAN / _IMAGENET_DEVIATION
-    normalised = layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
-    if isinstance(network.input, dict):
-        normalised = dict.fromkeys(network.input, normalised)
-    if type(network).__name__ == "DINOV2Backbone":
-        return keras.Model(pixels, _dinov2_features(network, normalised, pixels), name="backbone")
-    return keras.Model(pixels, _pooled(network(normalised)), name="backbone")
+    text = str(name)
+    with _in_full_precision():
+        names = [text] if os.path.exists(text) else [piece.strip() for piece in text.split("+")]
+        return parts.join([_single(piece, image_size) for piece in names])
 
 
 def as_backbone(model: keras.Model, image_size: int = 224) -> keras.Model:
@@ -52,6 +47,8 @@ def as_backbone(model: keras.Model, image_size: int = 224) -> keras.Model:
         raise InputError(
             f"A backbone must take one batch of grey or RGB images, but {model.name} takes {shape}."
         )
+    if len(model.outputs) != 1:
+        raise InputError(f"A backbone must return one tensor of features, unlike {model.name}.")
     if all(shape[1:]) and len(model.output_shape) == 2:
         return model
     pixels = keras.Input((shape[1] or image_size, shape[2] or image_size, shape[3]))
@@ -61,47 +58,97 @@ def as_backbone(model: keras.Model, image_size: int = 224) -> keras.Model:
 def inception_v3(image_size: int, weights: str | None = "imagenet") -> keras.Model:
     """Inception-v3 from `keras.applications`."""
     shape = (image_size, image_size, 3)
-    try:
+    with _fetching("inception_v3"):
         network = keras.applications.InceptionV3(False, weights, input_shape=shape, pooling="avg")
-    except Exception as error:  # Keras raises a bare Exception when a download fails.
-        raise _unavailable("inception_v3", error) from error
     return keras.Sequential([keras.Input(shape), layers.Rescaling(2, -1), network], name="backbone")
 
 
-def _from_hub(handle: str, image_size: int) -> keras.Model:
-    try:
-        import keras_hub  # Only now, since it is optional and slow to import.
+def _single(name: str, image_size: int) -> keras.Model:
+    """One network, from pixels to its features or to `[features, patches]`."""
+    if name.lower().endswith(".keras"):
+        return as_backbone(loading.load(name), image_size)
+    if name == "inception_v3":
+        return inception_v3(image_size)
+    pixels = keras.Input((image_size, image_size, 3))
+    with _fetching(name):
+        if name in _DINOV2:
+            tower = towers.dinov2(_downloaded(_DINOV2[name]), scaling.imagenet()(pixels))
+            return _dinov2(tower, pixels)
+        if name in _SIGLIP or towers.is_siglip(Path(name)):
+            folder = _downloaded(_SIGLIP[name]) if name in _SIGLIP else Path(name)
+            return _siglip(towers.siglip(folder, layers.Rescaling(2, -1)(pixels)), pixels)
+        return _from_keras_hub(_HANDLES.get(name, name), pixels)
 
-        return keras_hub.models.Backbone.from_preset(
-            handle, image_shape=(image_size, image_size, 3)
-        )
+
+def _siglip(tower: Tower, pixels: keras.KerasTensor) -> keras.Model:
+    """The pooled output. Its last patches are too alike, so earlier ones are sketched."""
+    features = layers.UnitNormalization()(tower.summary)
+    earlier = tower.patches[len(tower.patches) * 3 // 4 - 1]
+    return keras.Model(pixels, [features, patches.sketch(earlier)])
+
+
+def _dinov2(tower: Tower, pixels: keras.KerasTensor) -> keras.Model:
+    """What a thing is, by the class token, and at half that length its texture and its colours."""
+    earlier = tower.norm(tower.patches[len(tower.patches) * 3 // 4 - 1])
+    texture = layers.UnitNormalization()(layers.GlobalAveragePooling1D()(earlier))
+    details = layers.Rescaling(0.5)(layers.Concatenate()([texture, colours.histogram(pixels)]))
+    features = layers.Concatenate()([layers.UnitNormalization()(tower.summary), details])
+    return keras.Model(pixels, [features, patches.sketch(tower.norm(tower.patches[-1]))])
+
+
+def _from_keras_hub(handle: str, pixels: keras.KerasTensor) -> keras.Model:
+    import keras_hub  # Only now, since it is optional and slow to import.
+
+    network = keras_hub.models.Backbone.from_preset(handle, image_shape=pixels.shape[1:])
+    inputs = scaling.of_preset(handle)(pixels)
+    if isinstance(network.input, dict):
+        inputs = dict.fromkeys(network.input, inputs)
+    if type(network).__name__ != "DINOV2Backbone":
+        return keras.Model(pixels, _pooled(network(inputs)), name="backbone")
+    stages = [network.pyramid_outputs[f"stage{n + 1}"] for n in range(network.num_layers)]
+    last, *tokens = keras.Model(network.input, [network.output, *stages])(inputs)
+    tokens = [stage[:, 1 + network.num_register_tokens :] for stage in tokens]
+    # A copy, since Keras cannot load a layer that is shared with a nested model.
+    norm = transformer.layer_norm()
+    norm.build(last.shape)
+    norm.set_weights(network.layernorm.get_weights())
+    return _dinov2(Tower(last[:, 0], tokens, norm), pixels)
+
+
+def _downloaded(repository: str) -> Path:
+    import huggingface_hub  # Only now, since it is optional.
+
+    return Path(huggingface_hub.snapshot_download(repository, allow_patterns=list(towers.FILES)))
+
+
+@contextlib.contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
     except ImportError as error:
         raise InputError(
-            f"The backbone {handle} needs the extra `pretrained` ({error}). Run "
+            f"The backbone {name} needs the extra `pretrained` ({error}). Run "
             "pip install '.[pretrained]' in ca_keras's folder, or pass a .keras file as --backbone."
         ) from error
-    except Exception as error:  # Each hub's client raises its own kinds.
-        raise _unavailable(handle, error) from error
+    except Exception as error:  # Each hub's client raises its own kinds, and Keras a bare one.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+        raise InputError(
+            f"The backbone {name} could not be loaded ({reason}). Check the name and the network, "
+            "or pass a .keras file as --backbone."
+        ) from error
 
 
-def _dinov2_features(
-    network: keras.Model, inputs: Any, pixels: keras.KerasTensor
-) -> keras.KerasTensor:
-    """What a thing is, by the class token, and at half that length its texture and its colours."""
-    earlier = network.layernorm(network.pyramid_outputs[f"stage{network.num_layers * 3 // 4}"])
-    patches = layers.GlobalAveragePooling1D()(earlier[:, 1 + network.num_register_tokens :])
-    tokens = keras.Model(network.input, [network.output[:, 0], patches], name="dinov2")(inputs)
-    kind, texture = (layers.UnitNormalization()(token) for token in tokens)
-    details = layers.Concatenate()([texture, colours.histogram(pixels)])
-    return layers.Concatenate()([kind, layers.Rescaling(0.5)(details)])
-
-
-def _unavailable(name: str, error: Exception) -> InputError:
-    reason = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
-    return InputError(
-        f"The backbone {name} could not be loaded ({reason}). Check the name and the network, or "
-        "pass a .keras file as --backbone."
-    )
+@contextlib.contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """Stored features must not depend on the dtype policy of whoever computed them."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
 
 
 def _pooled(features: keras.KerasTensor) -> keras.KerasTensor:

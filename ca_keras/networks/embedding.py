@@ -2,11 +2,9 @@
 
 import contextlib
 import hashlib
-import os
-import sqlite3
 import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -16,99 +14,139 @@ from ca_keras import progress
 from ca_keras.data import images
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.errors import InputError
+from ca_keras.networks import identity, parts
+from ca_keras.networks.cache import Cache
 
 _BATCH, _CHUNK = 8, 64
-_KNOWN: "weakref.WeakKeyDictionary[keras.Model, Callable]" = weakref.WeakKeyDictionary()
+_TRACED: "weakref.WeakKeyDictionary[keras.Model, Callable]" = weakref.WeakKeyDictionary()
+
+
+class Embedded(NamedTuple):
+    """What a backbone made of some photos.
+
+    Attributes:
+        features: `float32 [photos, features]`.
+        patches: `uint8 [photos, patches, bytes]`, each patch's packed bits. There may be none.
+        problems: The reason for each unreadable row.
+    """
+
+    features: np.ndarray
+    patches: np.ndarray
+    problems: dict[int, str]
 
 
 def embed(backbone: keras.Model, examples: Examples, *, skip_unreadable: bool = False) -> Examples:
     """The examples with the backbone's features as their inputs."""
-    features, problems = features_of(backbone, examples)
+    features, _, problems = embed_all(backbone, examples, with_patches=False)
     files = examples.files if problems else []
     return examples.with_inputs(features).without(problems, files, skip_unreadable)
 
 
-def features_of(backbone: keras.Model, examples: Examples) -> tuple[np.ndarray, dict[int, str]]:
-    """`float32 [examples, features]`, and the reason for each unreadable row.
-
-    Features are cached by the backbone's weights and the photo's content, in the folder that
-    `CA_KERAS_CACHE` names, or else in `~/.cache/ca_keras`.
-    """
-    shape, width = backbone.input_shape[1:], backbone.output_shape[-1]
+def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool = True) -> Embedded:
+    """Runs each part of the backbone on the photos that its cache does not hold."""
     if not examples.is_encoded:
-        examples = examples.decoded(shape)
-    features = images.allocate((len(examples), width), np.float32)
-    problems: dict[int, str] = {}
+        examples = examples.decoded(backbone.input_shape[1:])
+    with_bits = parts.patch_part(backbone) if with_patches else None
+    found = Embedded(
+        images.allocate((len(examples), backbone.output_shape[-1]), np.float32),
+        images.allocate((len(examples), *_layout(with_bits)["patches"].shape), np.uint8),
+        {},
+    )
+    networks = parts.parts_of(backbone)
+    columns = np.split(found.features, np.cumsum(parts.widths_of(backbone))[:-1], axis=1)
     with (
-        contextlib.closing(_open_cache(backbone)) as cache,
+        contextlib.ExitStack() as stack,
         progress.bar("Embedding", len(examples), "photo") as bar,
     ):
+        caches = [stack.enter_context(contextlib.closing(cache_of(part))) for part in networks]
         for start in range(0, len(examples), _CHUNK):
-            photos = examples.store[examples.rows[start : start + _CHUNK]]
-            for row, result in enumerate(_features(backbone, cache, photos), start):
-                if isinstance(result, images.Unreadable):
-                    problems[row] = result.reason
-                else:
-                    features[row] = result
-            bar.update(len(photos))
-    if not np.isfinite(features.sum(axis=1)).all():
+            chunk = _Chunk(examples.store[examples.rows[start : start + _CHUNK]])
+            rows = slice(start, start + _CHUNK)
+            for network, cache, features in zip(networks, caches, columns, strict=True):
+                outputs = chunk.through(network, cache)
+                features[rows] = outputs["features"]
+                if network is with_bits:
+                    found.patches[rows] = outputs["patches"]
+            found.problems.update((start + row, why) for row, why in sorted(chunk.problems.items()))
+            bar.update(len(chunk.digests))
+    if not np.isfinite(found.features.sum(axis=1)).all():
         raise InputError("The backbone gives features that are not finite. Check its weights.")
-    return features, problems
+    return found
 
 
 def digest(photo: images.Encoded | np.ndarray) -> bytes:
     """16 bytes that stand for a photo's content. Empty for a file that cannot be opened."""
     try:
-        content = photo.tobytes() if isinstance(photo, np.ndarray) else images.content(photo)
+        content = photo.tobytes() if isinstance(photo, np.ndarray) else images.identity(photo)
     except OSError:
         return b""
     return hashlib.sha256(content).digest()[:16]
 
 
-def _features(
-    backbone: keras.Model, cache: sqlite3.Connection, photos: np.ndarray
-) -> list[np.ndarray | images.Unreadable]:
-    keys = [digest(photo) for photo in photos]
-    query = f"SELECT key, value FROM features WHERE key IN ({','.join('?' * len(keys))})"
-    cached = {key: np.frombuffer(value, np.float32) for key, value in cache.execute(query, keys)}
-    found: dict[int, np.ndarray | images.Unreadable]
-    found = {row: cached[key] for row, key in enumerate(keys) if key in cached}
-    missing = [row for row in range(len(photos)) if row not in found]
-    pixels: Sequence = list(photos[missing])
-    if photos.dtype == object and missing:
-        pixels = list(images.decode_each(pixels, backbone.input_shape[1:]))
-    found.update(zip(missing, pixels, strict=True))
-    fresh = [row for row in missing if isinstance(found[row], np.ndarray)]
-    for start in range(0, len(fresh), _BATCH):
-        rows = fresh[start : start + _BATCH]
-        values = _network(backbone)(as_model_inputs(np.array([found[row] for row in rows]))).numpy()
-        found.update(zip(rows, values, strict=True))
-        with cache:
-            pairs = [(keys[row], value.tobytes()) for row, value in zip(rows, values, strict=True)]
-            cache.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", pairs)
-    return [found[row] for row in range(len(photos))]
+def cache_of(network: keras.Model) -> Cache:
+    """The cache of one part of a backbone."""
+    shape = (1, *network.input_shape[1:])
+    probe = np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape)
+    features, bits = parts.describe(network, tf.constant(probe))
+    sizes = "x".join(map(str, (*shape[1:], *bits.shape[1:])))
+    return Cache(f"{identity.weights_digest(network)}-{sizes}", features.numpy())
 
 
-def _network(backbone: keras.Model) -> Callable[[np.ndarray], tf.Tensor]:
-    if backbone not in _KNOWN:
-        model = weakref.proxy(backbone)
-        _KNOWN[backbone] = tf.function(
-            lambda pixels: tf.cast(model(pixels, training=False), tf.float32),
-            input_signature=[tf.TensorSpec(backbone.input_shape)],
+class _Chunk:
+    """Some photos, each decoded only if a network needs it, and at most once."""
+
+    def __init__(self, photos: np.ndarray) -> None:
+        self._photos, self.digests = photos, [digest(photo) for photo in photos]
+        self._pixels: dict[int, np.ndarray] = (
+            {} if photos.dtype == object else dict(enumerate(photos))
+        )
+        self.problems: dict[int, str] = {}
+
+    def through(self, network: keras.Model, cache: Cache) -> np.ndarray:
+        """One record of the network's `_layout` per photo, of zeros where it is unreadable."""
+        outputs, cached = np.zeros(len(self.digests), _layout(network)), cache.get(self.digests)
+        missing = []
+        for row, key in enumerate(self.digests):
+            if key in cached:
+                outputs[row] = np.frombuffer(cached[key], outputs.dtype)[0]
+            else:
+                missing.append(row)
+        readable = self._decode(missing, network.input_shape[1:])
+        for start in range(0, len(readable), _BATCH):
+            rows = readable[start : start + _BATCH]
+            pixels = as_model_inputs(np.array([self._pixels[row] for row in rows]))
+            outputs["features"][rows], bits = _traced(network)(pixels)
+            outputs["patches"][rows] = np.packbits(bits.numpy(), axis=-1)
+            cache.put({self.digests[row]: outputs[row].tobytes() for row in rows})
+        return outputs
+
+    def _decode(self, rows: Sequence[int], shape: tuple[int, ...]) -> list[int]:
+        """Decodes these rows, and gives those that can be read."""
+        if new := [row for row in rows if row not in self._pixels and row not in self.problems]:
+            for row, result in zip(
+                new, images.decode_each(self._photos[new].tolist(), shape), strict=True
+            ):
+                if isinstance(result, images.Unreadable):
+                    self.problems[row] = result.reason
+                else:
+                    self._pixels[row] = result
+        return [row for row in rows if row in self._pixels]
+
+
+def _layout(network: keras.Model | None) -> np.dtype:
+    """One photo's outputs, as the cache keeps them."""
+    shapes: list = [output.shape[1:] for output in network.outputs] if network else [(0,)]
+    features, *sketch = shapes
+    count, bits = sketch[0] if sketch else (0, 0)
+    return np.dtype([("features", "<f4", features), ("patches", "u1", (count, bits // 8))])
+
+
+def _traced(network: keras.Model) -> Callable[[np.ndarray], tuple[tf.Tensor, tf.Tensor]]:
+    if network not in _TRACED:
+        model = weakref.proxy(network)
+        _TRACED[network] = tf.function(
+            lambda pixels: parts.describe(model, pixels),
+            input_signature=[tf.TensorSpec(network.input_shape)],
             autograph=False,
         )
-    return _KNOWN[backbone]
-
-
-def _open_cache(backbone: keras.Model) -> sqlite3.Connection:
-    # What the backbone makes of one fixed image tells architectures with equal weights apart.
-    shape = (1, *backbone.input_shape[1:])
-    probe = _network(backbone)(np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape))
-    identity = hashlib.sha256(str(shape).encode() + probe.numpy().astype(np.float16).tobytes())
-    for weight in backbone.weights:
-        identity.update(weight.numpy().tobytes())
-    folder = Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
-    folder.mkdir(parents=True, exist_ok=True)
-    cache = sqlite3.connect(folder / f"features-1-{identity.hexdigest()[:24]}.sqlite", timeout=600)
-    cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
-    return cache
+    return _TRACED[network]

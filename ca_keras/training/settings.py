@@ -6,6 +6,7 @@ from typing import Any
 from ca_keras.engine.forms import EXECUTIONS
 from ca_keras.episodes import augmentation
 from ca_keras.errors import InputError, require_at_least, require_choice
+from ca_keras.networks import backbones
 
 
 def _setting(default: Any, text: str, *, least: float | None = None, among: Any = None) -> Any:
@@ -49,9 +50,7 @@ class Settings:
 
     backbone: str | None = _setting(
         None,
-        "Learns over the cached features of a frozen network: dinov2-small, siglip2-base, "
-        "resnet18, resnet50, inception_v3, a keras-hub handle or a .keras file. Join several "
-        "with +.",
+        f"Learns over the cached features of a frozen network: {backbones.HELP}",
     )
     network: str = _setting(
         "conv4",

@@ -1,12 +1,9 @@
-import sys
-
 import keras
 import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.data import images
-from ca_keras.networks import backbones, bodies, colours, embedding, loading, video
+from ca_keras.networks import bodies, loading, video
 from tests import helpers
 
 
@@ -33,49 +30,6 @@ def test_the_linear_body_starts_by_damping_what_varies_within_classes():
     features[:, 0] += rng.normal(size=200)
     kernel = bodies.linear(features, labels).get_weights()[-2]
     np.testing.assert_allclose(kernel, np.diag([5**-0.5, *[1] * 39]), atol=1e-4)
-
-
-def test_inception_v3():
-    assert backbones.inception_v3(75, weights=None)(np.zeros((1, 75, 75, 3))).shape == (1, 2048)
-
-
-def test_a_dinov2_preset_from_catalogue_to_export(photos, tmp_path):
-    hub = pytest.importorskip("keras_hub")
-    sizes = {"num_layers": 4, "hidden_dim": 8, "num_heads": 2, "intermediate_dim": 8}
-    network = hub.models.DINOV2Backbone(patch_size=4, image_shape=(16, 16, 3), **sizes)
-    network.save_to_preset(str(tmp_path / "preset"))
-    examples = ca.read_examples(photos / "c0")
-    ca.Catalog.build(examples, tmp_path / "catalog", backbone=tmp_path / "preset", image_size=16)
-    ca.export(tmp_path / "catalog", tmp_path / "served")
-    assert ca.Catalog(tmp_path / "catalog")._backbone.output_shape == (None, 2 * 8 + 153)
-    assert ca.predict(tmp_path / "served", examples.files[-1])[0]["labels"][0] == "k2"
-
-
-def test_the_colour_histogram_follows_hue_and_not_exposure():
-    pixels = keras.Input((56, 56, 3))
-    photos = np.array([[0.9, 0.3, 0.2], [0.6, 0.2, 0.13], [0.3, 0.9, 0.2]])[:, None, None]
-    red, darker, green = keras.Model(pixels, colours.histogram(pixels))(
-        np.tile(photos, (56, 56, 1))
-    ).numpy()
-    assert red @ red == pytest.approx(1)
-    assert red @ darker > 0.95 > 0.05 > red @ green
-
-
-def test_a_missing_extra_or_model_comes_with_its_remedy(monkeypatch, tmp_path):
-    with pytest.raises(ca.InputError, match=r"pass a \.keras file"):
-        ca.load_backbone(tmp_path / "absent")
-    monkeypatch.setitem(sys.modules, "keras_hub", None)
-    with pytest.raises(ca.InputError, match=r"pip install '\.\[pretrained\]'"):
-        ca.load_backbone("resnet18")
-
-
-def test_a_photo_is_embedded_once_for_each_backbone(photos, monkeypatch):
-    examples = ca.read_examples(photos / "c3")
-    first = embedding.embed(helpers.backbone(), examples).inputs()
-    other = embedding.embed(helpers.backbone(keras.layers.ReLU()), examples).inputs()
-    monkeypatch.delattr(images, "decode_each")
-    np.testing.assert_array_equal(embedding.embed(helpers.backbone(), examples).inputs(), first)
-    np.testing.assert_allclose(other, first.clip(0), atol=1e-6)
 
 
 def test_loading_never_runs_code(tmp_path):

@@ -1,0 +1,87 @@
+"""What a network made of each photo before. A cache that fails costs time, and nothing else."""
+
+import contextlib
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ca_keras.errors import log
+
+_WAIT_SECONDS = 60
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS networks (id INTEGER PRIMARY KEY, probe BLOB);
+CREATE TABLE IF NOT EXISTS outputs (
+    network INTEGER, photo BLOB, value BLOB, checksum INTEGER, PRIMARY KEY (network, photo));
+"""
+
+
+class Cache:
+    """One network's outputs by the digest of a photo, in `CA_KERAS_CACHE` or `~/.cache/ca_keras`.
+
+    Args:
+        weights: The digest of the network's weights.
+        probe: What the network makes of one fixed image. That tells architectures with equal
+            weights apart, and is compared loosely since processors round differently.
+    """
+
+    def __init__(self, weights: str, probe: np.ndarray) -> None:
+        folder = Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
+        self._path = folder / f"features-2-{weights}.sqlite"
+        self._sql: sqlite3.Connection | None = None
+        self._network, self._has_failed = -1, False
+        with self._forgiving():
+            folder.mkdir(parents=True, exist_ok=True)
+            self._sql = sqlite3.connect(self._path, _WAIT_SECONDS)
+            self._sql.executescript(_SCHEMA)
+            self._network = _number_of(self._sql, probe.astype(np.float32).ravel())
+
+    def get(self, photos: Sequence[bytes]) -> dict[bytes, bytes]:
+        """The outputs that are there, and whole."""
+        if self._sql is not None and self._network >= 0:
+            query = "SELECT photo, value, checksum FROM outputs WHERE network = ? AND photo IN ({})"
+            with self._forgiving():
+                marks = ",".join("?" * len(photos))
+                rows = self._sql.execute(query.format(marks), [self._network, *photos])
+                return {photo: value for photo, value, crc in rows if zlib.crc32(value) == crc}
+        return {}
+
+    def put(self, outputs: Mapping[bytes, bytes]) -> None:
+        """Keeps outputs for later."""
+        if self._sql is not None and not self._has_failed:
+            rows = ((self._network, photo, v, zlib.crc32(v)) for photo, v in outputs.items())
+            with self._forgiving(), self._sql:
+                self._sql.executemany("REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)
+
+    def close(self) -> None:
+        """Ends the use of this cache."""
+        if self._sql is not None:
+            self._sql.close()
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            if not self._has_failed:
+                log.warning(
+                    "The feature cache %s cannot be used (%s), so photos are embedded anew. "
+                    "Delete it, or name another folder in CA_KERAS_CACHE.",
+                    *(self._path, error),
+                )
+            self._has_failed = True
+
+
+def _number_of(sql: sqlite3.Connection, probe: np.ndarray) -> int:
+    for number, content in sql.execute("SELECT id, probe FROM networks").fetchall():
+        if len(content) == probe.nbytes:
+            difference = np.abs(np.frombuffer(content, np.float32) - probe).max()
+            if difference <= 1e-4 * np.abs(probe).max():
+                return number
+    with sql:
+        return (
+            sql.execute("INSERT INTO networks VALUES (NULL, ?)", [probe.tobytes()]).lastrowid or 0
+        )

@@ -1,0 +1,132 @@
+"""SigLIP and DINOv2, built from checkpoints in the layout of Hugging Face's `transformers`."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from ca_keras.errors import InputError
+from ca_keras.networks import transformer
+
+FILES = ("config.json", "model.safetensors")
+# What `transformers` assumes where a SigLIP configuration is silent.
+_SIGLIP_BASE = {"num_hidden_layers": 12, "num_attention_heads": 12}
+
+Reader = Callable[[str], np.ndarray]
+
+
+class Tower(NamedTuple):
+    """What a vision transformer makes of some pixels.
+
+    Attributes:
+        summary: `[photos, width]`: the class token, or the pooled output.
+        patches: After each block, the `[photos, patches, width]` tokens.
+        norm: The layer norm that follows the last block.
+    """
+
+    summary: keras.KerasTensor
+    patches: list[keras.KerasTensor]
+    norm: keras.Layer
+
+
+def is_siglip(folder: Path) -> bool:
+    """Whether a folder holds a checkpoint that `siglip` reads."""
+    config = folder / FILES[0]
+    return config.is_file() and json.loads(config.read_bytes()).get("model_type") == "siglip"
+
+
+def siglip(folder: Path, pixels: keras.KerasTensor) -> Tower:
+    """The image tower of SigLIP (Zhai et al., 2023) or SigLIP 2, on pixels in [-1, 1]."""
+    config, whole = _opened(folder)
+    config = {**_SIGLIP_BASE, **config["vision_config"]}
+
+    def read(name: str) -> np.ndarray:
+        return whole(f"vision_model.{name}")
+
+    places = read("embeddings.position_embedding.weight")
+    tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embedding"), places, 0)
+    sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True}
+    attention = (f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))
+    parts = "layer_norm1", *attention, "layer_norm2", "mlp.fc1", "mlp.fc2"
+    patches = []
+    for index in range(config["num_hidden_layers"]):
+        weights = _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
+        tokens = _applied(transformer.Block(hidden=len(weights[-2]), **sizes), tokens, weights)
+        patches.append(tokens)
+    norm = transformer.layer_norm()
+    tokens = _applied(norm, tokens, _pairs(read, "post_layernorm"))
+    kernels = np.split(read("head.attention.in_proj_weight").T, 3, axis=1)
+    biases = np.split(read("head.attention.in_proj_bias"), 3)
+    probe = read("head.probe")[0] @ kernels[0] + biases[0]
+    parts = "attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2"
+    weights = [probe, kernels[1], biases[1], kernels[2], biases[2]]
+    weights += _pairs(read, *(f"head.{part}" for part in parts))
+    pooling = transformer.AttentionPooling(hidden=len(weights[-2]), **sizes)
+    return Tower(_applied(pooling, tokens, weights), patches, norm)
+
+
+def dinov2(folder: Path, pixels: keras.KerasTensor) -> Tower:
+    """DINOv2 (Oquab et al., 2023), on pixels that are normalised as ImageNet's."""
+    config, read = _opened(folder)
+    places = read("embeddings.position_embeddings")[0].copy()
+    places[0] += read("embeddings.cls_token")[0, 0]
+    tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embeddings.projection"), places, 1)
+    attention = (f"attention.attention.{part}" for part in ("query", "key", "value"))
+    halves = {
+        "layer_scale1": ("norm1", *attention, "attention.output.dense"),
+        "layer_scale2": ("norm2", "mlp.fc1", "mlp.fc2"),
+    }
+    patches = []
+    for index in range(config["num_hidden_layers"]):
+        weights, prefix = [], f"encoder.layer.{index}"
+        for scale, parts in halves.items():
+            *rest, kernel, bias = _pairs(read, *(f"{prefix}.{part}" for part in parts))
+            gain = read(f"{prefix}.{scale}.lambda1")
+            weights += [*rest, kernel * gain, bias * gain]
+        block = transformer.Block(config["num_attention_heads"], len(weights[-2]))
+        tokens = _applied(block, tokens, weights)
+        patches.append(tokens[:, 1:])
+    norm = transformer.layer_norm()
+    return Tower(_applied(norm, tokens, _pairs(read, "layernorm"))[:, 0], patches, norm)
+
+
+def _opened(folder: Path) -> tuple[dict[str, Any], Reader]:
+    from safetensors import safe_open  # Only now, since it is optional.
+
+    config, weights = (folder / name for name in FILES)
+    return json.loads(config.read_bytes()), safe_open(weights, "np").get_tensor
+
+
+def _pairs(read: Reader, *names: str) -> list[np.ndarray]:
+    """Each layer's weight and bias, with the weight's axes reversed into Keras's order."""
+    return [read(f"{name}.{kind}").T for name in names for kind in ("weight", "bias")]
+
+
+def _applied(
+    layer: keras.Layer, inputs: keras.KerasTensor, weights: Sequence[np.ndarray]
+) -> keras.KerasTensor:
+    outputs = layer(inputs)
+    layer.set_weights(weights)
+    return outputs
+
+
+def _tokens(
+    pixels: keras.KerasTensor, projection: list[np.ndarray], places: np.ndarray, leading: int
+) -> keras.KerasTensor:
+    """The embedded patches. Their places are interpolated for an image of another size."""
+    kernel, bias = projection
+    size, width = len(kernel), len(bias)
+    if pixels.shape[1] < size:
+        raise InputError(f"This backbone needs images of {size} pixels. Raise --image_size.")
+    grid = _applied(layers.Conv2D(width, size, size), pixels, [kernel.swapaxes(0, 1), bias])
+    side = math.isqrt(len(places) - leading)
+    resized = ops.image.resize(
+        places[leading:].reshape(side, side, width), grid.shape[1:3], "bicubic"
+    )
+    places = np.concatenate([places[:leading], np.reshape(resized, (-1, width))])
+    return _applied(transformer.Tokens(leading), grid, [places])

@@ -1,0 +1,50 @@
+"""Tiny vision transformers with random weights, in the layout that `transformers` saves."""
+
+import json
+
+import numpy as np
+
+WIDTH, LAYERS, PATCH = 8, 4, 4
+
+
+def write_siglip(folder, seed=0):
+    from safetensors.numpy import save_file
+
+    square, row = (WIDTH, WIDTH), (WIDTH,)
+    perceptron = {"mlp.fc1": (12, WIDTH), "mlp.fc2": (WIDTH, 12)}
+    block = {f"self_attn.{name}_proj": square for name in ("q", "k", "v", "out")}
+    block |= {"layer_norm1": row, "layer_norm2": row, **perceptron}
+    head = {"attention.out_proj": square, "layernorm": row, **perceptron}
+    layers = {f"encoder.layers.{n}.{name}": s for n in range(LAYERS) for name, s in block.items()}
+    layers |= {f"head.{name}": shape for name, shape in head.items()}
+    layers |= {"embeddings.patch_embedding": (WIDTH, 3, PATCH, PATCH), "post_layernorm": row}
+    shapes = {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    shapes |= {
+        "embeddings.position_embedding.weight": (16, WIDTH),
+        "head.probe": (1, 1, WIDTH),
+        "head.attention.in_proj_weight": (3 * WIDTH, WIDTH),
+        "head.attention.in_proj_bias": (3 * WIDTH,),
+    }
+    rng = np.random.RandomState(seed)
+    weights = {
+        f"vision_model.{name}": np.float32(
+            0.3 * rng.normal(size=shape) * (0.1 if "bias" in name else 1)
+            + ("norm" in name and "weight" in name)
+        )
+        for name, shape in shapes.items()
+    }
+    sizes = {"hidden_size": WIDTH, "intermediate_size": 12, "image_size": 16, "patch_size": PATCH}
+    vision = {**sizes, "num_hidden_layers": LAYERS, "num_attention_heads": 2}
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "siglip", "vision_config": vision})
+    )
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def ramps(side):
+    """One fixed image in [0, 1]."""
+    y, x = np.mgrid[:side, :side] / side
+    return np.float32(np.stack([y, x, (np.sin(40 * x * y) + 1) / 2], axis=-1))[None]

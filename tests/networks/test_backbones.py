@@ -1,0 +1,88 @@
+import json
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+import ca_keras as ca
+from ca_keras.networks import backbones, colours, parts, scaling
+from tests import checkpoints, helpers
+
+
+@pytest.fixture(scope="module")
+def siglip(tmp_path_factory):
+    return checkpoints.write_siglip(tmp_path_factory.mktemp("hub") / "siglip")
+
+
+def test_siglip_gives_the_features_of_transformers(siglip):
+    # SiglipVisionModel of transformers 5.27 on this checkpoint and image, at length one.
+    expected = [0.30107, 0.21581, -0.03951, -0.29868, 0.16691, 0.35198, 0.54418, 0.56933]
+    np.testing.assert_allclose(
+        ca.load_backbone(siglip, 16)(checkpoints.ramps(16))[0], expected, atol=2e-5
+    )
+
+
+@pytest.mark.slow
+def test_dinov2_gives_the_class_token_of_keras_hub():
+    pixels = checkpoints.ramps(56)
+    own, other = (ca.load_backbone(n, 56) for n in ("dinov2-small", "hf://facebook/dinov2-small"))
+    np.testing.assert_allclose(own(pixels), other(pixels), atol=2e-5)
+    assert np.mean(parts.describe(own, pixels)[1] != parts.describe(other, pixels)[1]) < 0.002
+
+
+def test_joined_backbones_keep_their_parts_in_a_file(siglip, tmp_path):
+    helpers.backbone().save(tmp_path / "own.keras")
+    ca.load_backbone(f"{siglip} + {tmp_path}/own.keras", 16).save(tmp_path / "both.keras")
+    both, pixels = ca.load_backbone(tmp_path / "both.keras"), checkpoints.ramps(16)
+    features, bits = parts.describe(both, pixels)
+    assert (parts.widths_of(both), bits.shape) == ([8, 64], (1, 16, 128))
+    np.testing.assert_allclose(both(pixels), features, atol=1e-6)
+    assert np.sum(features**2) == pytest.approx(2)
+    with pytest.raises(ca.InputError, match="must take the same images"):
+        ca.load_backbone(f"{siglip}+{tmp_path}/own.keras", 32)
+
+
+def test_a_preset_gets_the_scaling_that_is_published_with_it(tmp_path):
+    pytest.importorskip("keras_hub")
+    published = {"image_mean": [0.5, 0.25, 0], "image_std": [0.5, 0.5, 1]}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(published))
+    np.testing.assert_allclose(
+        scaling.of_preset(str(tmp_path))(np.ones((1, 1, 1, 3))), [[[[1, 1.5, 1]]]]
+    )
+
+
+@pytest.mark.slow
+def test_inception_v3():
+    assert backbones.inception_v3(75, weights=None)(np.zeros((1, 75, 75, 3))).shape == (1, 2048)
+
+
+@pytest.mark.slow
+def test_a_dinov2_preset_from_catalogue_to_export(photos, tmp_path):
+    hub = pytest.importorskip("keras_hub")
+    sizes = {"num_layers": 4, "hidden_dim": 8, "num_heads": 2, "intermediate_dim": 8}
+    network = hub.models.DINOV2Backbone(patch_size=4, image_shape=(16, 16, 3), **sizes)
+    network.save_to_preset(str(tmp_path / "preset"))
+    examples = ca.read_examples(photos / "c0")
+    ca.Catalog.build(examples, tmp_path / "catalog", backbone=tmp_path / "preset", image_size=16)
+    ca.export(tmp_path / "catalog", tmp_path / "served")
+    assert ca.Catalog(tmp_path / "catalog")._backbone.output_shape == (None, 2 * 8 + 153)
+    assert ca.predict(tmp_path / "served", examples.files[-1])[0]["labels"][0] == "k2"
+
+
+def test_the_colour_histogram_follows_hue_and_not_exposure():
+    pixels = keras.Input((56, 56, 3))
+    photos = np.array([[0.9, 0.3, 0.2], [0.6, 0.2, 0.13], [0.3, 0.9, 0.2]])[:, None, None]
+    red, darker, green = keras.Model(pixels, colours.histogram(pixels))(
+        np.tile(photos, (56, 56, 1))
+    ).numpy()
+    assert red @ red == pytest.approx(1)
+    assert red @ darker > 0.95 > 0.05 > red @ green
+
+
+def test_a_missing_extra_or_model_comes_with_its_remedy(monkeypatch, tmp_path):
+    with pytest.raises(ca.InputError, match=r"pass a \.keras file"):
+        ca.load_backbone(tmp_path / "absent")
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    with pytest.raises(ca.InputError, match=r"pip install '\.\[pretrained\]'"):
+        ca.load_backbone("resnet18")
