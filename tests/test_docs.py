@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+import ca_keras as ca
 from benchmarks import context_table, tables
 from ca_keras.cli import main
 from ca_keras.networks import backbones
@@ -35,6 +36,13 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
     helpers.write_folder(helpers.patterns(30), tmp_path / "photos")
     shutil.copytree("photos/c0", "few")
     shutil.copy("few/k0/0.png", "photo.jpg")
+    helpers.write_folder(helpers.patterns(3, noise=11), tmp_path / "unseen")
+    shutil.copytree("unseen/c0", "held_back")
+    for context, noise in (("stock", 5), ("shop", 40)):
+        pixels = helpers.patterns(6, 2, noise=noise)
+        helpers.write_folder(
+            ca.Examples.from_arrays(pixels.store, pixels.labels), tmp_path / "range" / context
+        )
     shutil.copy(table, "people.csv")
     predictor.save("model.keras")
     resolve, small = presets.resolve, {**helpers.QUICKER, "iterations": 2, "filters": 2}

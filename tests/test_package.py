@@ -33,16 +33,18 @@ def test_importing_changes_no_global_setting():
 
 @pytest.mark.parametrize("folder", sorted((HERE / "stored").glob("v*")), ids=lambda path: path.name)
 def test_stored_formats_still_open(folder, tmp_path):
-    """The files were written once by `tests/stored/write.py`, and must never be written again."""
+    """The files were written once by the scripts beside them, and must never be written again."""
     folder = shutil.copytree(folder, tmp_path / "stored")
     expected, examples = json.loads((folder / "answers.json").read_text()), helpers.patterns(3, 1)
-    runs = {name: ca.Run(folder / name).adapt(examples) for name in ("maml", "maml++", "reptile")}
+    runs = {path.parent.name: ca.Run(path.parent) for path in folder.glob("*/run.json")}
     for name, scores in expected.items():
-        rows = ca.predict(runs.get(name, folder / name), helpers.patterns(2, 1, noise=90))
+        model = runs[name].adapt(examples) if name in runs else folder / name
+        rows = ca.predict(model, helpers.patterns(2, 1, noise=90))
         assert [row["scores"] for row in rows] == [pytest.approx(row, abs=1e-3) for row in scores]
     ca.Catalog(folder / "catalog").add(helpers.patterns(4, 1))
-    assert ca.evaluate(folder / "maml", episodes=2).episodes == 2
-    assert "cannot tell" in ca.report(folder / "comparison").read_text()
+    if runs:
+        assert ca.evaluate(folder / "maml", episodes=2).episodes == 2
+        assert "cannot tell" in ca.report(folder / "comparison").read_text()
 
 
 def test_a_newer_predictor_or_export_is_refused(predictor, tmp_path):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from absl import flags
 
+from ca_keras import files
 from ca_keras.catalog.catalog import Catalog
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
@@ -19,6 +20,7 @@ _BUILDING = (
     "shortlist",
     "full_context",
     "seed",
+    "nocontext",
 )
 
 
@@ -33,10 +35,16 @@ def _define_with_data(values: Flags) -> None:
     data_flags.define_keys(values)
 
 
-def _define_build(values: Flags) -> None:
+def _define_add(values: Flags) -> None:
     _define_with_data(values)
-    text = "dinov2-small, resnet18, resnet50, inception_v3, a keras-hub handle or a .keras file."
-    flags.DEFINE_string("backbone", backbones.DEFAULT, text, values)
+    text = "A folder of photos like those to be recognised, if the enrolled ones are stock photos."
+    flags.DEFINE_multi_string("unlabelled", None, text, values)
+
+
+def _define_build(values: Flags) -> None:
+    _define_add(values)
+    flags.DEFINE_string("backbone", backbones.FOR_CATALOGUES, backbones.HELP, values)
+    flags.DEFINE_bool("nocontext", False, "Ignores contexts, such as stock and shop.", values)
     for name, default, text in (
         ("image_size", 224, "The side to which photos are resized."),
         ("fine_tune_epochs", 0, "Passes over the data-rich products that train the backbone."),
@@ -52,6 +60,8 @@ def _define_remove(values: Flags) -> None:
     _define(values)
     text = "A photo to remove: its file, or its name in `catalog list --photos`."
     flags.DEFINE_multi_string("photo", [], text, values)
+    text = "Whose --photo to remove, if it is enrolled for several products."
+    flags.DEFINE_string("product", None, text, values)
 
 
 def _define_list(values: Flags) -> None:
@@ -72,13 +82,16 @@ def _size(catalog: Catalog) -> Result:
 
 
 def _build(values: Flags, _: list[str]) -> Result:
-    options = {name: getattr(values, name) for name in (*_BUILDING, "skip_unreadable")}
+    options = {
+        name: getattr(values, name) for name in (*_BUILDING, "skip_unreadable", "unlabelled")
+    }
     return _size(Catalog.build(data_flags.read(values, values.data), values.catalog, **options))
 
 
 def _add(values: Flags, _: list[str]) -> Result:
     catalog = Catalog(values.catalog)
-    catalog.add(data_flags.read(values, values.data), skip_unreadable=values.skip_unreadable)
+    examples = data_flags.read(values, values.data) if values.data or values.dataset else None
+    catalog.add(examples, skip_unreadable=values.skip_unreadable, unlabelled=values.unlabelled)
     return _size(catalog)
 
 
@@ -86,7 +99,7 @@ def _remove(values: Flags, names: list[str]) -> Result:
     if not names and not values.photo:
         raise InputError("Name the products to remove, or give --photo.")
     catalog = Catalog(values.catalog)
-    catalog.remove(*names, photos=values.photo)
+    catalog.remove(*names, photos=values.photo, product=values.product)
     return _size(catalog)
 
 
@@ -110,11 +123,14 @@ def _list(values: Flags, _: list[str]) -> Result:
 def _evaluate(values: Flags, _: list[str]) -> Result:
     catalog = Catalog(values.catalog)
     page = values.report or str(Path(values.catalog) / "evaluation.html")
+    files.require_no_input(page, "--report", [values.data], kind=".html")
     examples = data_flags.read(values, values.data)
     found = catalog.evaluate(examples, report=page, skip_unreadable=values.skip_unreadable)
     lines = [
         f"accuracy {spell('accuracy', found['accuracy'], found['ci95'])} (95% interval over "
         f"{found['photos']} photos), shortlist recall {found['shortlist_recall']:.1%}",
+        f"stage one alone {found['first_stage']:.1%}, "
+        f"matching on its features {found['baseline_matching']:.1%}",
         f"baselines on raw features: classifier {found['baseline_classifier']:.1%}, "
         f"matching {found['baseline_embeddings']:.1%}",
         f"Report: {page}",
@@ -123,7 +139,7 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
 
 
 BUILD = Command(_define_build, _build)
-ADD = Command(_define_with_data, _add)
+ADD = Command(_define_add, _add)
 REMOVE = Command(_define_remove, _remove, "NAME...")
 REFIT = Command(_define, _refit)
 LIST = Command(_define_list, _list)

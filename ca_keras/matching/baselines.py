@@ -1,28 +1,31 @@
-"""The two baselines of the Ocado post, on a backbone's raw features.
+"""The two baselines of the Ocado post: a linear head, and matching on fixed features.
 
 Each is tuned on photos held out from the gallery, and then sees all of it.
 """
 
+import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ca_keras import algebra
 from ca_keras.matching.gallery import Gallery, unit
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 """From `[photos, features]` to `[photos, products]`."""
 Method = Callable[[Gallery], Scorer]
 
-_LARGEST_SOFTMAX, _SOFTMAX_STEPS, _MOST_TUNED_ON, _BATCH = 2_000_000, 150, 5000, 128
+_LARGEST_SOFTMAX, _MOST_TUNED_ON, _BATCH = 2_000_000, 5000, 128
 
 
 def classify(gallery: Gallery, features: np.ndarray) -> np.ndarray:
     """The top product of the best linear head: softmax or least squares, with tuned decay."""
-    methods = [functools.partial(_linear, decay, 0) for decay in (1, 10, 0.1, 0.01)]
-    if len(gallery.labels) * len(gallery.counts) <= _LARGEST_SOFTMAX:
-        softmax = [functools.partial(_linear, d, _SOFTMAX_STEPS) for d in (0.01, 0.1, 0.001)]
-        methods = softmax + methods
+    methods = [functools.partial(_least_squares, decay) for decay in (1, 10, 0.1, 0.01)]
+    products = len(gallery.counts)
+    if products > 1 and len(gallery.labels) * products <= _LARGEST_SOFTMAX:
+        methods = [functools.partial(_softmax, decay) for decay in (0.01, 0.1, 0.001)] + methods
     return _best(_tuned(methods, gallery), features)
 
 
@@ -33,10 +36,11 @@ def match(gallery: Gallery, features: np.ndarray) -> np.ndarray:
 
 
 def _tuned(methods: Sequence[Method], gallery: Gallery) -> Scorer:
+    gallery = dataclasses.replace(gallery, vectors=np.asarray(gallery.vectors, np.float32))
     sample = gallery.take(gallery.sample_mask(_MOST_TUNED_ON))
     right = np.zeros(len(methods))
     rng = np.random.default_rng(0)
-    for held_out in filter(np.any, (sample.one_side(rng) for _ in range(2))):
+    for held_out in filter(np.any, (sample.unlike_half(rng) for _ in range(2))):
         truth, rest = sample.labels[held_out], sample.take(~held_out)
         for index, method in enumerate(methods):
             hits = _best(method(rest), sample.vectors[held_out]) == truth
@@ -60,26 +64,26 @@ def _attention(sharpness: float, gallery: Gallery) -> Scorer:
     return scores
 
 
-def _linear(decay: float, softmax_steps: int, gallery: Gallery) -> Scorer:
-    """A head in which every product weighs the same. Without steps, by least squares."""
-    products, means = len(gallery.counts), gallery.means()
-    centre = means.mean(axis=0)
-    shares = (1 / (products * gallery.counts[gallery.labels, None])).astype(np.float32)
-    x = gallery.vectors - centre
-    moment = x.T @ (shares * x)
-    penalty = decay * np.diag(moment).mean() + np.float32(1e-12)
-    # The softmax's curvature stays under the moment, which makes this a safe Newton step.
-    bound = moment / (4 if softmax_steps else 1) + penalty * np.eye(len(moment))
-    inverse = np.linalg.inv(bound).astype(np.float32)
-    weights = ahead = inverse @ (means - centre).T / products
-    bias = np.zeros(products, np.float32)
-    for step in range(softmax_steps):
-        logits = x @ ahead + bias
-        errors = np.exp(logits - logits.max(axis=1, keepdims=True))
-        errors /= errors.sum(axis=1, keepdims=True)
-        errors[np.arange(len(x)), gallery.labels] -= 1
-        errors *= shares
-        previous, weights = weights, ahead - inverse @ (x.T @ errors + penalty * ahead)
-        ahead = weights + step / (step + 3) * (weights - previous)
-        bias -= products / 2 * errors.sum(axis=0)
-    return lambda features: (features - centre) @ weights + bias
+def _balanced(gallery: Gallery) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The centre, the centred photos, and shares under which every product weighs the same."""
+    centre = gallery.means().mean(axis=0)
+    shares = 1 / (len(gallery.counts) * gallery.counts[gallery.labels])
+    return centre, gallery.vectors - centre, shares.astype(np.float32)
+
+
+def _least_squares(decay: float, gallery: Gallery) -> Scorer:
+    centre, x, shares = _balanced(gallery)
+    moment = x.T @ (shares[:, None] * x)
+    penalty = decay * np.diag(moment).mean() + 1e-12
+    weights = algebra.ridge(moment, (gallery.means() - centre).T, penalty).astype(np.float32)
+    return lambda features: (features - centre) @ weights
+
+
+def _softmax(decay: float, gallery: Gallery) -> Scorer:
+    from sklearn.linear_model import LogisticRegression  # Only now, since it is slow to import.
+
+    centre, x, shares = _balanced(gallery)
+    spread = np.sqrt(shares @ np.mean(x * x, axis=1)) or 1
+    with warnings.catch_warnings(action="ignore"):  # It warns of few photos, and of stopping.
+        model = LogisticRegression(C=1 / decay).fit(x / spread, gallery.labels, shares)
+    return lambda features: model.predict_proba((features - centre) / spread)

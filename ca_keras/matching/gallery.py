@@ -8,20 +8,31 @@ from collections.abc import Callable
 
 import numpy as np
 
-_CHUNK = 8192
+_CHUNK = 4096
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gallery:
-    """Embeddings in which each product's photos are neighbours, in the order of their enrolment.
+    """Embeddings in the order of their products, then of their sides, then of their enrolment.
 
     Attributes:
         vectors: `[photos, features]`.
         labels: `int [photos]`, rising from 0 without gaps.
+        widths: How many of the features each joined backbone gave.
+        origins: `int [photos]`, each photo's row in the catalogue's array of patches.
+        sides: `int [photos]`, 0 or 1, where the photos lie on both sides of a `Shift`.
     """
 
     vectors: np.ndarray
     labels: np.ndarray
+    widths: tuple[int, ...]
+    origins: np.ndarray
+    sides: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, labels: np.ndarray, widths: tuple[int, ...] = ()) -> Gallery:
+        """Photos that are in order already. By default the features are one backbone's."""
+        return cls(vectors, labels, widths or vectors.shape[1:], np.arange(len(labels)))
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
@@ -38,16 +49,49 @@ class Gallery:
         """Each photo's position among its product's."""
         return np.arange(len(self.labels)) - self.starts[self.labels]
 
+    @functools.cached_property
+    def counts_by_side(self) -> np.ndarray:
+        """`[sides, products]`, with a single side if there are none."""
+        if self.sides is None:
+            return self.counts[None]
+        second = np.bincount(self.labels, self.sides).astype(np.int64)
+        return np.stack([self.counts - second, second])
+
     def means(self) -> np.ndarray:
         """`float32 [products, features]`."""
-        means = np.empty((len(self.counts), self.vectors.shape[1]), np.float32)
-        for mean, start, count in zip(means, self.starts, self.counts, strict=True):
-            self.vectors[start : start + count].mean(axis=0, dtype=np.float32, out=mean)
+        return dataclasses.replace(self, sides=None).means_by_side()[0]
+
+    def means_by_side(self) -> np.ndarray:
+        """`float32 [sides, products, features]`, with zeros where a product has no photos."""
+        means = np.zeros((*self.counts_by_side.shape, self.vectors.shape[1]), np.float32)
+        starts = self.starts
+        for own, counts in zip(means, self.counts_by_side, strict=True):
+            for product in np.flatnonzero(counts):
+                rows = self.vectors[starts[product] : starts[product] + counts[product]]
+                rows.mean(axis=0, dtype=np.float32, out=own[product])
+            starts = starts + counts
         return means
+
+    def with_sides(self, sides: np.ndarray) -> Gallery:
+        """Sorts each product's photos by these sides. The vectors are moved in place."""
+        if len(np.unique(sides)) < 2:
+            return self
+        order = np.lexsort((sides, self.labels))
+        for product in np.unique(self.labels[order != np.arange(len(order))]):
+            rows = slice(self.starts[product], self.starts[product] + self.counts[product])
+            self.vectors[rows] = self.vectors[order[rows]]
+        return dataclasses.replace(self, origins=self.origins[order], sides=sides[order])
+
+    def by_side(self) -> Gallery:
+        """The same photos, in which each side of a product counts as a product."""
+        if self.sides is None:
+            return self
+        cells = np.unique(2 * self.labels + self.sides, return_inverse=True)[1]
+        return dataclasses.replace(self, labels=cells, sides=None)
 
     def take(self, mask: np.ndarray) -> Gallery:
         """Some photos. The products that remain are numbered anew."""
-        return Gallery(self.vectors[mask], np.unique(self.labels[mask], return_inverse=True)[1])
+        return self._some(mask, self.vectors[mask])
 
     def sample_mask(self, photos: int) -> np.ndarray:
         """About this many photos at most: all those of evenly spaced products."""
@@ -61,7 +105,7 @@ class Gallery:
         result = np.empty((len(rows), self.vectors.shape[1]), np.float16)
         for start in range(0, len(rows), _CHUNK):
             result[start : start + _CHUNK] = function(self.vectors[rows[start : start + _CHUNK]])
-        return Gallery(result, np.unique(self.labels[rows], return_inverse=True)[1])
+        return self._some(rows, result)
 
     def shuffled_ranks(self, rng: np.random.Generator, *last: np.ndarray) -> np.ndarray:
         """`ranks` in a random order. Photos in a mask `last` follow their product's others."""
@@ -69,11 +113,11 @@ class Gallery:
         ranks[np.lexsort((rng.random(len(ranks)), *last, self.labels))] = self.ranks
         return ranks
 
-    def one_half(self, rng: np.random.Generator) -> np.ndarray:
+    def random_half(self, rng: np.random.Generator) -> np.ndarray:
         """A mask of a random half of each product's photos."""
         return self.shuffled_ranks(rng) < self.counts[self.labels] // 2
 
-    def one_side(self, rng: np.random.Generator) -> np.ndarray:
+    def unlike_half(self, rng: np.random.Generator) -> np.ndarray:
         """A mask of half of each product's photos: those at one end of a main way they vary in.
 
         Photos come in batches from one shelf or one day. A random half would have near copies in
@@ -81,11 +125,16 @@ class Gallery:
         """
         mask = np.zeros(len(self.labels), bool)
         for start, count in zip(self.starts, self.counts, strict=True):
-            photos = self.vectors[start : start + count]
+            photos = self.vectors[start : start + count].astype(np.float32)
             spread = photos - photos.mean(axis=0)
             place = spread @ (spread.T @ (spread @ spread[rng.integers(count)]))
             mask[start + np.argsort(place)[: count // 2]] = True
         return mask
+
+    def _some(self, rows: np.ndarray, vectors: np.ndarray) -> Gallery:
+        labels = np.unique(self.labels[rows], return_inverse=True)[1]
+        sides = None if self.sides is None else self.sides[rows]
+        return Gallery(vectors, labels, self.widths, self.origins[rows], sides)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

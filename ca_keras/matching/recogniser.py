@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from ca_keras.matching.fitting import Fit, Recipe, familiarity
-from ca_keras.matching.gallery import Gallery
-from ca_keras.matching.heads import Whitening
+from ca_keras.matching import calibration, patch_evidence
+from ca_keras.matching.fitting import Enrolled, Fit, Recipe, familiarity, shift_of
+from ca_keras.matching.metric import Metric
 from ca_keras.matching.network import MatchingNetwork
-from ca_keras.matching.shortlists import Shortlister, variable
+from ca_keras.matching.shortlists import Queries, Shortlister, variable
+from ca_keras.networks import parts
+
+_BATCH = 64
 
 
 class Recogniser:
@@ -21,8 +25,8 @@ class Recogniser:
     def __init__(
         self,
         backbone: keras.Model,
-        gallery: Gallery,
         names: Sequence[str],
+        enrolled: Enrolled,
         fit: Fit,
         recipe: Recipe,
         source: str = "",
@@ -30,34 +34,54 @@ class Recogniser:
         self.backbone, self.class_names, self.source = backbone, tuple(names), source
         self.example_shape = tuple(backbone.input_shape[1:])
         self.length = min(recipe.shortlist, len(names))
-        whitening = Whitening(fit["centre"], fit["matrix"])
-        self._centre, self._matrix = (variable(fit[name], name) for name in ("centre", "matrix"))
-        self._threshold = fit["threshold"]
-        self._shortlister = Shortlister(gallery.mapped(whitening), recipe.head)
-        self._network = MatchingNetwork(len(whitening.centre), recipe.full_context)
-        for name, weight in self._network.named_variables().items():
-            weight.assign(fit[name])
+        shift, width = shift_of(fit), len(fit["centre"])
+        gallery, patches = enrolled.sided(shift), variable(enrolled.patches, "patches")
+        self.metric = Metric(fit["centre"], fit["matrix"], np.array(gallery.widths), fit["shares"])
+        self._matrix = variable(fit["matrix"], "matrix")
+        self._reader = shift.reader if shift else np.zeros(width + 1, np.float32)
+        self._mix, self._threshold = fit["mix"], fit["threshold"]
+        mapped = gallery.mapped(self.metric)
+        self._shortlister = Shortlister(mapped, self.metric, recipe.head, fit["terms"], patches)
+        self._network = MatchingNetwork(width, patches.shape[1], recipe.full_context)
+        self._network.assign(fit)
 
     def answer(self, inputs: tf.Tensor, top_k: int) -> dict[str, tf.Tensor]:
         """The `indices` and `scores` of the best `top_k` products, and `known`."""
-        found = self.match(tf.cast(self.backbone(inputs, training=False), tf.float32), top_k)
+        features, bits = parts.describe(self.backbone, inputs)
+        found = self.match(features, 2 * tf.cast(bits, tf.float32) - 1, top_k)
         return {name: found[name] for name in ("indices", "scores", "known")}
 
-    def match(self, features: tf.Tensor, top_k: int) -> dict[str, tf.Tensor]:
-        """`answer` from a backbone's features, with stage one's `ranking` and the `familiarity`.
+    def match(self, features: tf.Tensor, patches: tf.Tensor, top_k: int) -> dict[str, tf.Tensor]:
+        """`answer` from what the backbone gave, with what each stage would say by itself.
 
-        Scores are probabilities over the shortlist. Further products follow with a score of zero.
+        That is stage one's `ranking` and `familiarity`, and the product that the Matching Network
+        alone `matched`. Scores are probabilities over the shortlist. Further products follow with
+        a score of zero.
         """
-        query = tf.math.l2_normalize((features - self._centre) @ self._matrix, axis=-1)
+        side = tf.reduce_sum(features * self._reader[:-1], axis=1) + self._reader[-1] > 0
+        vectors = self.metric.in_graph(features, self._matrix)
+        queries = Queries(vectors, patches, tf.cast(side, tf.int32))
         length, listed = self.length, min(max(top_k, self.length), len(self.class_names))
-        first, ranking = tf.math.top_k(self._shortlister.scores(query), listed)
-        shortlist = self._shortlister.gather(query, first[:, :length], ranking[:, :length])
-        scores, order = tf.math.top_k(tf.nn.softmax(self._network(shortlist)), length)
+        first, ranking = tf.math.top_k(self._shortlister.scores(queries), listed)
+        shortlist = self._shortlister.gather(queries, first[:, :length], ranking[:, :length])
+        terms = calibration.terms(self._network, shortlist)
+        scores, order = tf.math.top_k(tf.nn.softmax(tf.reduce_sum(terms * self._mix, -1)), length)
         indices = tf.concat([tf.gather(ranking, order, batch_dims=1), ranking[:, length:]], axis=1)
+        alone = tf.math.top_k(terms[..., -1 if self._network.patches else -2]).indices
         return {
             "indices": indices[:, :top_k],
             "scores": tf.pad(scores, [[0, 0], [0, listed - length]])[:, :top_k],
             "known": familiarity(shortlist) >= self._threshold,
             "ranking": ranking,
             "familiarity": familiarity(shortlist),
+            "matched": tf.gather(ranking, alone, batch_dims=1)[:, 0],
         }
+
+    def match_all(self, features: np.ndarray, patches: np.ndarray) -> dict[str, np.ndarray]:
+        """The best `match` for any number of photos, whose patches are packed."""
+        batches = (slice(start, start + _BATCH) for start in range(0, len(features), _BATCH))
+        found = [
+            self.match(tf.constant(features[rows]), patch_evidence.unpacked(patches[rows]), 1)
+            for rows in batches
+        ]
+        return {name: np.concatenate([part[name] for part in found]) for name in found[0]}

@@ -22,7 +22,7 @@ def renamed(examples, prefix):
 
 def embeddings(catalog):
     with store.opened(catalog.path) as stored:
-        names, gallery = stored.gallery()
+        names, (gallery, *_) = stored.enrolled()
     return dict(zip(names, np.split(gallery.vectors, gallery.starts[1:]), strict=True))
 
 
@@ -95,6 +95,7 @@ def test_it_grows_from_one_photo_and_shrinks_to_none(tmp_path):
         ca.predict(catalog, examples)
 
 
+@pytest.mark.slow
 def test_a_killed_edit_and_two_writers_lose_nothing(own):
     before = own.products()
     code = """if True:

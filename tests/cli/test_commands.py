@@ -61,7 +61,8 @@ def test_a_catalogue(photos, tmp_path):
     assert cli("catalog", "remove", where, "k0", f"--photo={photos}/c0/k1/6.png")["photos"] == 29
     assert cli("catalog", "refit", where)["products"] == 5
     assert cli("catalog", "list", where, "--photos")["names"] == ["k1", "k2", "k3", "k4", "k5"]
-    found = cli("catalog", "evaluate", where, f"--data={photos}/c1")
+    unseen = helpers.write_folder(helpers.patterns(noise=11), tmp_path / "unseen")
+    found = cli("catalog", "evaluate", where, f"--data={unseen}/c1")
     keys = "accuracy", "shortlist_recall", "baseline_classifier", "baseline_embeddings"
     assert [found[key] for key in keys] == [1, 1, 1, 1]
     assert cli("predict", f"--model={tmp_path}/shop", photos / "c1" / "k3")["predictions"][0][

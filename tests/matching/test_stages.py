@@ -1,72 +1,188 @@
+"""Both stages on synthetic embeddings, in worlds where it is known what must help."""
+
+import dataclasses
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from ca_keras.catalog import assessing
-from ca_keras.matching import baselines, fitting, rehearsal
+from ca_keras.matching import baselines, fitting, network, rehearsal, weighing
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.recogniser import Recogniser
+from ca_keras.matching.shortlists import variable
 from tests import helpers
 
+WIDTH, PATCHES, BITS = 48, 16, 32
 
-def world(counts, nuisance=0.0, sides=1, noise=0.5, seed=0):
-    """A gallery and ten queries per product. A product's sides look nothing alike."""
-    rng = np.random.default_rng(seed)
-    looks, light = rng.normal(size=(len(counts), sides, 24)), rng.normal(size=(3, 24))
 
-    def photos(labels):
-        vectors = looks[labels, rng.integers(sides, size=len(labels))]
-        vectors += noise * rng.normal(size=vectors.shape)
-        return Gallery(
-            np.float32(vectors + nuisance * rng.normal(size=(len(labels), 3)) @ light), labels
+@dataclasses.dataclass
+class World:
+    """Products with looks and printed patches. A product's faces look nothing alike.
+
+    Stock photos are offset from shop photos, and each product changes its look between the two.
+    """
+
+    products: int
+    noise: float = 0.5
+    nuisance: float = 0.0
+    faces: int = 1
+    patch_noise: float | None = None
+    useful: int = WIDTH
+
+    def __post_init__(self):
+        self.rng = rng = np.random.default_rng(0)
+        self.looks = rng.normal(size=(self.products, self.faces, WIDTH))
+        self.looks[..., self.useful :] = 0
+        self.light, self.prints = (
+            rng.normal(size=(3, WIDTH)),
+            rng.normal(size=(self.products, PATCHES, BITS)),
         )
+        self.studio = 2 * rng.normal(size=WIDTH) + 1.2 * rng.normal(size=(self.products, WIDTH))
 
-    return photos(np.repeat(range(len(counts)), counts)), photos(np.repeat(range(len(counts)), 10))
+    def photos(self, labels, stock=False):
+        rng, count = self.rng, len(labels)
+        vectors = self.looks[labels, rng.integers(self.faces, size=count)]
+        vectors += self.noise * rng.normal(size=vectors.shape)
+        vectors += self.nuisance * rng.normal(size=(count, 3)) @ self.light
+        vectors += np.reshape(stock, (-1, 1)) * self.studio[labels]
+        if self.patch_noise is None:
+            return np.float32(vectors), np.zeros((count, 0, 0), np.uint8)
+        patches = self.prints[labels] + self.patch_noise * rng.normal(size=(count, PATCHES, BITS))
+        return np.float32(vectors), np.packbits(patches[:, rng.permutation(PATCHES)] > 0, axis=-1)
+
+    def enrolled(self, shop, stock=0, named=True, unlabelled=0, widths=(), products=None):
+        counts = np.broadcast_arrays(stock, shop, np.zeros(products or self.products))[:2]
+        cells = np.repeat(np.arange(2 * len(counts[0])), np.stack(counts, axis=1).ravel())
+        vectors, patches = self.photos(cells // 2, cells % 2 == 0)
+        contexts = np.array(["stock", "shop"] if named else ["", ""], object)[cells % 2]
+        loose = self.photos(self.rng.integers(self.products, size=unlabelled))[0]
+        return fitting.Enrolled(Gallery.of(vectors, cells // 2, widths), patches, contexts, loose)
+
+    def hits(self, enrolled, fit=None, **settings):
+        """For ten shop photos of each product, whether each stage has it right."""
+        recipe, truth = fitting.Recipe(**settings), np.repeat(range(self.products), 10)
+        vectors = enrolled.gallery.vectors.copy()
+        self.fit = fit or fitting.fit(enrolled, recipe)
+        enrolled.gallery.vectors[:] = vectors
+        names = list(map(str, range(self.products)))
+        recogniser = Recogniser(helpers.backbone(), names, enrolled, self.fit, recipe)
+        self.queries = self.photos(truth)
+        self.found = found = recogniser.match_all(*self.queries)
+        answers = found["indices"][:, 0], found["ranking"][:, 0], found["matched"]
+        return [(answer == truth).reshape(-1, 10).mean(axis=1) for answer in answers]
 
 
-def answers(gallery, queries, **settings):
-    recipe = fitting.Recipe(**settings)
-    names = list(map(str, range(len(gallery.counts))))
-    recogniser = Recogniser(
-        helpers.backbone(), gallery, names, fitting.fit(gallery, recipe), recipe
-    )
-    return assessing.match_all(recogniser, queries.vectors)
+def test_the_equation_is_the_mean_attention_over_real_photos():
+    similarity = np.log([[[1, 3, 99], [6, 99, 99]]], dtype="f4")
+    logits = network.attend(tf.constant(similarity), tf.constant([[2.0, 1.0]]))
+    np.testing.assert_allclose(tf.nn.softmax(logits), [[0.25, 0.75]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_whitening_beats_raw_matching_among_a_thousand_products():
-    gallery, queries = world([5] * 1000, nuisance=1.5)
-    found = answers(gallery, queries)
-    accuracy = np.mean(found["indices"][:, 0] == queries.labels)
-    assert found["ranking"].shape == (10_000, 5)
-    assert (found["ranking"] == queries.labels[:, None]).any(axis=1).mean() >= accuracy > 0.8
-    assert accuracy > np.mean(baselines.match(gallery, queries.vectors) == queries.labels) + 0.1
+    world = World(1000, noise=0.8, nuisance=1.5)
+    enrolled = world.enrolled(5)
+    accuracy = world.hits(enrolled)[0].mean()
+    truth = np.repeat(range(1000), 10)
+    assert (world.found["ranking"] == truth[:, None]).any(axis=1).mean() >= accuracy > 0.8
+    assert accuracy > np.mean(baselines.match(enrolled.gallery, world.queries[0]) == truth) + 0.1
 
 
-@pytest.mark.parametrize("full_context", [False, True])
-def test_matching_beats_stage_one_where_products_have_several_sides(full_context):
-    gallery, queries = world([24] * 20, sides=4, noise=0.3)
-    found = answers(gallery, queries, full_context=full_context)
-    second, first = (np.mean(found[key][:, 0] == queries.labels) for key in ("indices", "ranking"))
-    assert second > first + 0.1
+@pytest.mark.parametrize("full_context", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_matching_beats_stage_one_where_products_have_several_faces(full_context):
+    world = World(40, faces=6, noise=0.6)
+    both, first, _ = world.hits(world.enrolled(30), full_context=full_context)
+    assert both.mean() > first.mean() + 0.05
+    assert np.abs(world.fit["f/out/kernel"]).max() > 0
+
+
+def test_the_network_learns_by_itself_and_serves_products_that_come_later():
+    world = World(60, noise=2.2, patch_noise=0.8)
+    fit = fitting.fit(world.enrolled(5, products=30), fitting.Recipe())
+    start = network.MatchingNetwork(WIDTH, PATCHES, False).patches.named_variables()
+    assert [name for name, value in start.items() if np.array_equal(fit[name], value)] == []
+    both, first, alone = (hits[30:].mean() for hits in world.hits(world.enrolled(5), fit))
+    assert alone > 0.6  # Chance on a shortlist is 0.2.
+    assert both > first + 0.15
+
+
+@pytest.mark.slow
+def test_patches_that_tell_nothing_do_no_harm():
+    world = World(40, noise=1.8, patch_noise=1e3)
+    both, first, alone = world.hits(world.enrolled(8))
+    assert alone.mean() < 0.3
+    assert both.mean() > first.mean() - 0.02
+
+
+def test_each_joined_backbone_gets_the_share_that_it_earns():
+    world = World(40, noise=1.0, useful=24)
+    enrolled = world.enrolled(8, widths=(24, 24))
+    enrolled.gallery.vectors[:] = enrolled.gallery.vectors[:, ::-1]
+    dials = weighing.weigh(enrolled.gallery, None, "linear", np.random.default_rng(0))
+    assert dials.shares[1] > 0.75
 
 
 def test_photo_counts_do_not_decide():
-    gallery, queries = world([200, 5] * 15, noise=1.3)
-    best = answers(gallery, queries)["indices"][:, 0]
-    assert np.mean(best == queries.labels) < 0.9
+    world = World(30, noise=2.0)
+    world.hits(world.enrolled([200, 5] * 15))
+    best = world.found["indices"][:, 0]
+    assert np.mean(best == np.repeat(range(30), 10)) < 0.9
     assert np.mean(best % 2) == pytest.approx(0.5, abs=0.1)
 
 
+NEW = np.arange(60) % 3 == 2
+
+
+@pytest.mark.parametrize(
+    ("shop", "stock", "unlabelled", "gain"),
+    [
+        pytest.param(8 * ~NEW, 1, 0, 0.15, id="old products have both"),
+        pytest.param(8 * ~NEW, NEW | (np.arange(60) < 20), 0, 0.15, id="some have both"),
+        pytest.param(8 * ~NEW, 1 * NEW, 0, 0.15, id="none has both"),
+        pytest.param(0, 1, 100, 0.05, id="only unlabelled shop photos"),
+    ],
+)
+def test_new_products_compete_from_a_stock_photo(shop, stock, unlabelled, gain):
+    def accuracies(named):
+        world = World(60, noise=0.7)
+        world.looks += 1.5  # What all shop photos share, and the studio adds to.
+        hits = world.hits(world.enrolled(shop, stock, named, unlabelled * named))[0]
+        return hits[NEW].mean(), hits[~NEW].mean()
+
+    (new, old), (plain_new, plain_old) = accuracies(True), accuracies(False)
+    assert new > plain_new + gain
+    assert old > plain_old - 0.08
+
+
+def test_a_context_of_one_photo_is_named_and_erases_nothing(caplog):
+    caplog.set_level("INFO", "ca_keras")
+    world = World(20)
+    hits = world.hits(world.enrolled(3, np.arange(20) == 0))[0]
+    assert fitting.shift_of(world.fit) is None
+    assert "not used until they grow: stock" in caplog.text
+    assert hits.min() > 0.8
+
+
+def test_contexts_that_look_alike_get_no_handicap():
+    world = World(40)
+    world.studio[:] = 0
+    hits = world.hits(world.enrolled([4, 0] * 20, [0, 4] * 20))[0]
+    assert not fitting.shift_of(world.fit).sides.any()
+    assert hits.mean() > 0.95
+
+
 def test_rehearsed_photos_are_never_their_own_support():
-    found = rehearsal.rehearse(world([1, 2, 3, 9] * 3)[0], "linear", 5, 0)
+    gallery, patches, *_ = World(12).enrolled([1, 2, 3, 9] * 3)
+    stage = rehearsal.StageOne(
+        "linear", 5, weighing.starting_dials(1), None, variable(patches, "p")
+    )
+    found = rehearsal.rehearse(gallery, stage, np.random.default_rng(0))
     query, support = found.shortlists.query, found.shortlists.support
     assert np.einsum("bd,bkpd->bkp", query, support).max() < 0.99
     assert 0 < np.mean(found.places == rehearsal.STRANGER) < 0.5
 
 
 def test_the_linear_baseline_learns_what_cosines_miss():
-    gallery, queries = world([30] * 10, nuisance=4)
-    assert np.mean(baselines.classify(gallery, queries.vectors) == queries.labels) > 0.97
-
-
-def test_auroc():
-    assert assessing.auroc(np.array([1, 3]), np.array([0, 1])) == 0.875
+    world, truth = World(10, nuisance=4), np.repeat(range(10), 10)
+    answers = baselines.classify(world.enrolled(30).gallery, world.photos(truth)[0])
+    assert np.mean(answers == truth) > 0.97

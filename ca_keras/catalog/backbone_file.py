@@ -1,0 +1,52 @@
+"""The backbone in a catalogue's folder, which must be the one that embedded its photos."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from ca_keras import files
+from ca_keras.catalog import store
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError
+from ca_keras.networks import embedding, loading, parts
+
+_MOST_TRIED, _MOST_COMPARED = 50, 3
+
+
+def layout_of(backbone: keras.Model, folder: Path) -> store.Layout:
+    """How a new catalogue stores what this backbone, already saved in the folder, gives."""
+    part = parts.patch_part(backbone)
+    count, bits = part.outputs[1].shape[1:] if part else (0, 0)
+    # Only our own backbones describe patches. Their features are of length one or so.
+    precision = "<f2" if part else "<f4"
+    digest = files.digest(folder / store.BACKBONE)
+    return store.Layout(digest, precision, tuple(parts.widths_of(backbone)), (count, bits // 8))
+
+
+def load(folder: Path) -> keras.Model:
+    """The catalogue's backbone. Another one in its place is refused."""
+    path = folder / store.BACKBONE
+    with store.opened(folder) as stored:
+        recorded, latest = stored.layout().backbone, stored.latest(_MOST_TRIED)
+    if path.is_file() and (not recorded or files.digest(path) == recorded):
+        backbone = loading.load(path)
+        if recorded or _repeats(backbone, latest):
+            return backbone
+    raise InputError(
+        f"{path} is missing, or is not the backbone that this catalogue was built with. "
+        "Put that file back, or build a new catalogue."
+    )
+
+
+def _repeats(backbone: keras.Model, photos: list[tuple[str, bytes, np.ndarray]]) -> bool:
+    """Version 1 recorded no digest. So photos that are still where they were are embedded again."""
+    if any(len(features) != backbone.output_shape[-1] for *_, features in photos):
+        return False
+    intact = [photo for photo in photos if embedding.digest(photo[0]) == photo[1]][:_MOST_COMPARED]
+    if not intact:
+        return True
+    names, _, kept = zip(*intact, strict=True)
+    found = embedding.embed_all(backbone, Examples.from_arrays(names, names)).features
+    errors = np.linalg.norm(found - kept, axis=1)
+    return bool((errors <= 0.01 * np.linalg.norm(kept, axis=1)).any())

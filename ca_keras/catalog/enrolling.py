@@ -1,0 +1,122 @@
+"""From a user's examples to the photos that a catalogue keeps, or is scored on."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from ca_keras import files
+from ca_keras.catalog.store import Photo, Store
+from ca_keras.data import folders
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError, log, some
+from ca_keras.networks import embedding
+
+Unlabelled = files.PathLike | Sequence[files.PathLike] | Examples
+
+
+class Batch(NamedTuple):
+    """Readable photos with what the backbone made of them."""
+
+    photos: Examples
+    features: np.ndarray
+    patches: np.ndarray
+    digests: list[bytes]
+
+    def take(self, mask: np.ndarray) -> "Batch":
+        """Some of the photos."""
+        digests = [self.digests[row] for row in np.flatnonzero(mask)]
+        return Batch(self.photos.take(mask), self.features[mask], self.patches[mask], digests)
+
+
+def embedded(backbone: keras.Model, examples: Examples, skip_unreadable: bool) -> Batch:
+    """The photos that can be read, through the backbone."""
+    if examples.targets is not None:
+        raise InputError("A catalogue needs photos with product names, not numeric targets.")
+    features, patches, problems = embedding.embed_all(backbone, examples)
+    photos = examples.without(problems, examples.files if problems else [], skip_unreadable)
+    if problems:
+        features, patches = (
+            np.delete(some, list(problems), axis=0) for some in (features, patches)
+        )
+    return Batch(
+        photos, features, patches, [embedding.digest(photos.store[r]) for r in photos.rows]
+    )
+
+
+def part_of(examples: Examples, *wanted: str) -> Examples:
+    """Where the data has a split of its own, the first of these parts that it has."""
+    present = set() if examples.parts is None else set(examples.parts)
+    if len(present) < 2 or not (part := next((name for name in wanted if name in present), None)):
+        return examples
+    inside = np.asarray(examples.parts == part)
+    log.info(
+        "The data has a split, so only its %d %s photos are used, and not the %d of %s.",
+        *(inside.sum(), part, (~inside).sum(), some(sorted(present - {part}))),
+    )
+    return examples.take(inside)
+
+
+def without_labels(source: Unlabelled) -> Examples:
+    """Image files, or all those below some folders, as examples of one class."""
+    if isinstance(source, Examples):
+        return source
+    paths: list[Path] = []
+    for path in [source] if not isinstance(source, Sequence) or isinstance(source, str) else source:
+        place = files.existing(path, "The unlabelled photo or folder")
+        paths += folders.image_files(place) if place.is_dir() else [place]
+    if not paths:
+        raise InputError(f"There are no images in {source}. Check --unlabelled.")
+    return Examples.from_arrays(paths, ["unlabelled"] * len(paths))
+
+
+def enrol(stored: Store, batch: Batch, uses_contexts: bool) -> None:
+    """Adds the photos, and says which were there already or now stand for two products."""
+    photos = batch.photos
+    unused = [c.name for c in photos.contexts if c is not photos.main_context or not uses_contexts]
+    if unused:
+        why = (
+            "uses only the first discrete context"
+            if uses_contexts
+            else "was built with --nocontext"
+        )
+        log.warning("The catalogue %s, so these are not used: %s.", why, some(unused))
+    products = [stored.spelling(storable(name)) for name in photos.class_names]
+    if repeats := len(photos) - stored.insert(entries(batch, products, uses_contexts)):
+        log.warning("%d of these photos were enrolled already, and are kept once.", repeats)
+        if moved := stored.set_contexts(entries(batch, products, uses_contexts)):
+            log.warning("%d of them now have another context.", moved)
+    owners = stored.owners(batch.digests)
+    names = (_name(photos, row, digest) for row, digest in enumerate(batch.digests))
+    shared = {d: name for d, name in zip(batch.digests, names, strict=True) if len(owners[d]) > 1}
+    if shared:
+        log.warning(
+            "%d photos are enrolled for more than one product: %s. Take one away with "
+            "catalog remove --photo=FILE --product=NAME.",
+            *(len(shared), some((f"{name} ({some(owners[d])})" for d, name in shared.items()), 3)),
+        )
+
+
+def entries(batch: Batch, products: Sequence[str], uses_contexts: bool = False) -> Iterator[Photo]:
+    """The photos as the store takes them, with these names for their classes."""
+    photos = batch.photos
+    context = photos.main_context if uses_contexts else None
+    levels = [*map(storable, context.levels), ""] if context else [""]
+    codes = context.codes if context else np.zeros(len(photos), int)
+    for row, digest in enumerate(batch.digests):
+        product, name = products[photos.labels[row]], storable(_name(photos, row, digest))
+        yield Photo(
+            product, name, digest, levels[codes[row]], batch.features[row], batch.patches[row]
+        )
+
+
+def storable(text: str) -> str:
+    """The text with escapes for what is not Unicode, such as some file names."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _name(photos: Examples, row: int, digest: bytes) -> str:
+    photo = photos.store[photos.rows[row]]
+    return photo if isinstance(photo, str) else digest.hex()
