@@ -16,8 +16,8 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
-from ca_keras.data import decoding
-from ca_keras.networks import embedding
+from ca_keras.data import decoding, images
+from ca_keras.networks import embedding, parts
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("products", ["5400", "54000"], "The catalogues' sizes.")
@@ -29,13 +29,21 @@ def enrol(edit: Callable[[ca.Examples], Any], first: int, products: int) -> floa
     rng, labels = np.random.default_rng(first), first + np.arange(PHOTOS * products) // PHOTOS
     photos = ca.Examples.from_arrays([b"photo %d" % n for n in range(len(labels))], labels)
 
-    def features_of(backbone: Any, _: ca.Examples) -> tuple[np.ndarray, dict]:
-        features = rng.standard_normal((products, PHOTOS, backbone.output_shape[-1]), np.float32)
-        features *= 2
-        features += rng.standard_normal(features[:, :1].shape, np.float32)
-        return features.reshape(len(labels), -1), {}
+    def embed_all(backbone: Any, _: ca.Examples) -> embedding.Embedded:
+        width, (count, bits) = (
+            backbone.output_shape[-1],
+            parts.patch_part(backbone).outputs[1].shape[1:],
+        )
+        features = images.allocate((len(labels), width), np.float32)
+        patches = images.allocate((len(labels), count, bits // 8), np.uint8)
+        for start in range(0, len(labels), PHOTOS):
+            rows = slice(start, start + PHOTOS)
+            own = rng.standard_normal((1 + PHOTOS, width), np.float32) / width**0.5
+            features[rows] = own[0] + 2 * own[1:]
+            patches[rows] = rng.integers(256, size=patches[rows].shape, dtype=np.uint8)
+        return embedding.Embedded(features, patches, {})
 
-    with mock.patch.object(embedding, "features_of", features_of):
+    with mock.patch.object(embedding, "embed_all", embed_all):
         return timed(lambda: edit(photos))
 
 
@@ -64,35 +72,51 @@ def jpeg(width: int, height: int) -> bytes:
 def build(folder: Path, products: int) -> dict[str, float]:
     """Runs in a process of its own, so that its peak memory is building's."""
     seconds = enrol(lambda photos: ca.Catalog.build(photos, folder), 0, products)
-    return {"build_s": seconds, "build_peak_mb": recording.megabytes("VmHWM")}
+    size = (folder / "catalog.sqlite").stat().st_size / (PHOTOS * products)
+    return {
+        "build_s": seconds,
+        "build_peak_mb": recording.megabytes("VmHWM"),
+        "photo_bytes": round(size),
+    }
+
+
+def publish(scratch: Path) -> dict[str, float]:
+    """Also in a process of its own. The one that then verifies the export is not counted."""
+    catalog = ca.Catalog(scratch / "catalog")
+    return {
+        "open_s": timed(catalog.recogniser),
+        "export_s": timed(lambda: ca.export(catalog, scratch / "served")),
+        "export_peak_mb": recording.megabytes("VmHWM"),
+        "graph_mb": (scratch / "served" / "1" / "saved_model.pb").stat().st_size >> 20,
+    }
 
 
 def measure(scratch: Path, products: int) -> dict[str, Any]:
-    """Building, adding, matching and serving at one size."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    """Building, exporting, matching, serving and adding at one size."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         found: dict[str, Any] = pool.apply(build, (scratch / "catalog", products))
+        found |= pool.apply(publish, (scratch,))
     catalog = ca.Catalog(scratch / "catalog")
-    backbone = catalog._backbone
-    found["add_one_s"] = [enrol(catalog.add, products + n, 1) for n in range(3)]
-    found["open_s"] = timed(catalog.recogniser)
-    found["export_s"] = timed(lambda: ca.export(catalog, scratch / "served"))
     serve = tf.saved_model.load(str(scratch / "served" / "1")).signatures["serving_default"]
     recogniser = catalog.recogniser()
-    embed = tf.function(lambda pixels: backbone(pixels, training=False))
-    match = tf.function(lambda features: recogniser.match(features, 5))
+    found["add_one_s"] = [enrol(catalog.add, products + n, 1) for n in range(3)]
+    embed = tf.function(lambda pixels: parts.describe(recogniser.backbone, pixels))
+    match = tf.function(
+        lambda vectors, bits: recogniser.match(vectors, 2 * tf.cast(bits, "float32") - 1, 5)
+    )
     pixels, small = tf.random.uniform([BATCH, 224, 224, 3]), tf.constant([jpeg(320, 240)] * BATCH)
     features, large = embed(pixels), tf.constant([jpeg(4000, 3000)])
     assert serve(small)["valid"].numpy().all()
     found["batch_16_s"] = in_turns(
-        7,
+        3,
         backbone=lambda: embed(pixels),
-        match=lambda: match(features),
+        match=lambda: match(*features),
         export=lambda: serve(small),
     )
     reduced = tf.function(lambda data: decoding.decode_image(data, (224, 224, 3)))
     full = tf.function(lambda data: decoding.resize(tf.io.decode_jpeg(data, 3), (224, 224)))
     found["one_photo_s"] = in_turns(
-        9,
+        5,
         backbone=lambda: embed(pixels[:1]),
         export=lambda: serve(small[:1]),
         export_12mp=lambda: serve(large),

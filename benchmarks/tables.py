@@ -240,6 +240,87 @@ def commands() -> Rows:
         yield title, re.sub(r"[][]", "", result.format_map(found[part])), machine
 
 
+_DEFAULT = "siglip2-base+dinov2-small"
+# Each stock-photo protocol's title, and the group whose figure counts.
+_FROM_STOCK = {
+    "grocery_mixed": ("Grocery, mixed", "harmonic"),
+    "grozi_mixed": ("GroZi, mixed: the new products", "new"),
+    "grocery_stock": ("Grocery, stock photos alone", "all"),
+    "covers": ("DVD covers, from the reference", "all"),
+    "office": ("Office-31, from one `amazon` photo", "all"),
+}
+_FROM_SHOP = {
+    "grocery_all": ("Grocery, all training photos", "all"),
+    "grocery_five": ("Grocery, five photos, new products among themselves", "all"),
+}
+
+
+def _products(protocol: str, backbone: str = _DEFAULT) -> dict[str, Any]:
+    return records("products").get(f"{protocol}, {backbone}", {})
+
+
+def _figure(entry: dict[str, Any], method: str, group: str, interval: bool = True) -> str:
+    if method not in entry:
+        return "Not run"
+    mean, half = (100 * value for value in entry[method][group])
+    return (signed(mean) if "gain" in method else f"{mean:.1f}") + f" ± {half:.1f}" * interval
+
+
+@table
+def product_accuracy() -> Rows:
+    yield "Protocol", "Photos", "Both stages", "Stage one", "Matching on its features", "Recall"
+    for protocol, (title, group) in (_FROM_STOCK | _FROM_SHOP).items():
+        entry = _products(protocol)
+        others = ("first_stage", "baseline_matching", "shortlist_recall")
+        cells = (_figure(entry, method, group, interval=False) for method in others)
+        yield title, entry.get("photos", ""), _figure(entry, "accuracy", group), *cells
+
+
+@table
+def product_groups() -> Rows:
+    yield "Protocol", "Queries", "Accuracy", "Without contexts"
+    for protocol in ("grocery_mixed", "grozi_mixed"):
+        entry, title = _products(protocol), _FROM_STOCK[protocol][0].partition(":")[0]
+        for group in ("new", "old"):
+            cells = (_figure(entry, method, group) for method in ("accuracy", "no_context"))
+            yield title, f"Of {group} products", *cells
+    for protocol in ("covers", "office"):
+        for name, (accuracy, photos) in _products(protocol).get("by_context", {}).items():
+            yield _FROM_STOCK[protocol][0], f"{photos} from `{name}`", f"{100 * accuracy:.1f}", ""
+
+
+@table
+def product_parts() -> Rows:
+    methods = "no_context", "context_gain", "second_stage", "second_stage_gain"
+    yield "Protocol", "Without contexts", "Gain from contexts", "Stage two alone", "Its gain"
+    done = [(_products(p), group) for p, (_, group) in _FROM_STOCK.items() if _products(p)]
+    for protocol, (title, group) in _FROM_STOCK.items():
+        yield title, *(_figure(_products(protocol), m, group, "gain" in m) for m in methods)
+    if done:
+        pairs = {m: np.array([entry[m][group] for entry, group in done]) for m in methods}
+        mean = {
+            m: {"": (v[:, 0].mean(), np.linalg.norm(v[:, 1]) / len(v))} for m, v in pairs.items()
+        }
+        yield "Mean", *(_figure(mean, method, "", "gain" in method) for method in methods)
+
+
+@table
+def product_backbones() -> Rows:
+    yield "Backbone", "Grocery, mixed", "Its stage one", "GroZi, from web photos", "Its stage one"
+    for backbone in ("dinov2-small", "siglip2-base", _DEFAULT):
+        yield (
+            f"`{backbone}`",
+            *(
+                _figure(_products(protocol, backbone), method, group, method == "accuracy")
+                for protocol, group in (
+                    ("grocery_validation", "harmonic"),
+                    ("grozi_validation", "all"),
+                )
+                for method in ("accuracy", "first_stage")
+            ),
+        )
+
+
 @table
 def catalogue_cost() -> Rows:
     yield "Size", "Build", "Its peak memory", "Add one product", "Open", "Export", "Both stages"

@@ -1,102 +1,152 @@
-"""The Ocado post's experiment on the grocery photos: a third of the products have five photos."""
+"""The product recogniser on real photos: from stock photos, from five photos, and from all.
 
-import collections
-import csv
-import shutil
+Each result is recorded as it comes, and the same command again goes on with the rest.
+"""
+
+import functools
+import json
+import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import studies
+import product_protocols as protocols
 from absl import app, flags
 
 import ca_keras as ca
 
-METHODS = ("accuracy", "first_stage", "baseline_classifier", "baseline_embeddings")
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "cosine head": {"head": "cosine"},
-    "full context": {"full_context": True},
-}
+DEFAULT = "siglip2-base+dinov2-small"
+METHODS = "accuracy", "first_stage", "second_stage", "baseline_matching", "shortlist_recall"
+RESAMPLES = 2000
 
 FLAGS = flags.FLAGS
-flags.DEFINE_string("data", None, "The folder with train.txt and classes.csv.", required=True)
-flags.DEFINE_string("backbone", "dinov2-small", "The frozen network.")
-flags.DEFINE_integer("draws", 5, "Draws of the novel products' five photos.")
-flags.DEFINE_bool("ablation", False, "Also tries the cosine head and full context embeddings.")
+flags.DEFINE_string("data", None, "Holds grocery, grozi, covers and office.", required=True)
+flags.DEFINE_string("records", "benchmarks/results/products.json", "Where to record.")
+flags.DEFINE_list("backbone", [DEFAULT], "The frozen networks to try, in turn.")
+flags.DEFINE_list("protocols", [*protocols.TESTS, "grocery_five"], "Which to run.")
+flags.DEFINE_integer("draws", 5, "Draws of the new products' five photos.")
+flags.DEFINE_bool("ablation", True, "Also builds each catalogue with contexts ignored.")
+
+backbone_named = functools.lru_cache(1)(ca.load_backbone)
 
 
-def listed(name: str, path: int, product: int) -> ca.Examples:
-    """The photos in two columns of one of the data set's lists, labelled by product id."""
-    lines = Path(FLAGS.data, name).read_text(encoding="utf-8").splitlines()
-    rows = [row for row in csv.reader(lines, skipinitialspace=True) if row[product].isdigit()]
-    paths = [Path(FLAGS.data, row[path].lstrip("/")) for row in rows]
-    return ca.Examples.from_arrays(paths, [int(row[product]) for row in rows])
-
-
-def is_novel(product: Any) -> Any:
-    return np.asarray(product, int) % 3 == 2
-
-
-def harmonic_mean(found: dict[str, Any], method: str) -> float:
-    """Of the accuracy on novel products' photos and that on the others'."""
-    products = found["by_product"]
-    right, photos = np.array([(entry[method], entry["photos"]) for entry in products.values()]).T
-    novel = is_novel(list(products))
-    a, b = (np.average(right[group], weights=photos[group]) for group in (novel, ~novel))
-    return 2 * a * b / (a + b)
-
-
-def few_shot(base: ca.Catalog, train: ca.Examples, test: ca.Examples) -> None:
-    """Adds the novel products to copies of the base catalogue, and prints the means over draws."""
-    figures = collections.defaultdict(list)
-    for draw in range(FLAGS.draws):
-        rng, labels = np.random.default_rng(draw), np.flatnonzero(is_novel(train.class_names))
-        rows = [rng.choice(np.flatnonzero(train.labels == k), 5, replace=False) for k in labels]
-        with tempfile.TemporaryDirectory() as scratch:
-            catalog = ca.Catalog(shutil.copytree(base.path, Path(scratch, "catalog")))
-            catalog.add(train.take(np.concatenate(rows)))
-            together = catalog.evaluate(test)
-            catalog.remove(*base.products())
-            alone = catalog.evaluate(test.take(is_novel(test.class_names)[test.labels]))
-        for method in METHODS:
-            figures[f"novel among themselves, {method}"].append(alone[method])
-            figures[f"harmonic mean of novel and base, {method}"].append(
-                harmonic_mean(together, method)
-            )
-        figures["novel among themselves, stage two's gain"].append(
-            alone["accuracy"] - alone["first_stage"]
+def scored(protocol: protocols.Protocol, backbone: str, contexts: bool) -> dict[str, Any]:
+    """Builds the protocol's catalogue, and evaluates it."""
+    unlabelled = [photo.path for photo in protocol.unlabelled or ()]
+    with tempfile.TemporaryDirectory() as scratch:
+        catalog = ca.Catalog.build(
+            protocols.examples(protocol.enrolled),
+            scratch,
+            backbone=backbone_named(backbone),
+            unlabelled=unlabelled if unlabelled and contexts else None,
+            nocontext=not contexts,
         )
-        for k, recall in enumerate(together["recall_by_length"], 1):
-            figures[f"all products, top-{k} recall"].append(recall)
-    for name, values in sorted(figures.items()):
-        print(f"  {name}: {studies.mean_of(values)}", flush=True)
+        return catalog.evaluate(protocols.examples(protocol.queries))
+
+
+def resampled(found: dict[str, Any], method: str, groups: bool) -> dict[str, np.ndarray]:
+    """Each group's accuracy: first as measured, then with the products drawn anew many times.
+
+    Photos of one product succeed or fail together, so products are the unit of the intervals.
+    """
+    products = found["by_product"]
+    right, photos = np.array([(own[method], own["photos"]) for own in products.values()]).T
+    draws = np.random.default_rng(0).multinomial(
+        len(right), [1 / len(right)] * len(right), RESAMPLES
+    )
+    weights = np.vstack([np.ones(len(right)), draws]) * photos
+    is_new = np.array([protocols.is_new(int(name)) for name in products])
+    masks = {"new": is_new, "old": ~is_new} if groups else {"all": is_new | True}
+    scores = {name: weights * mask @ right / (weights @ mask) for name, mask in masks.items()}
+    if groups:
+        scores["harmonic"] = 2 * scores["new"] * scores["old"] / (scores["new"] + scores["old"])
+    return scores
+
+
+def compared(protocol: protocols.Protocol, backbone: str) -> dict[str, Any]:
+    """Every method's figures, and the paired gains of stage two and of contexts."""
+    found = scored(protocol, backbone, True)
+    scores = {method: resampled(found, method, protocol.groups) for method in METHODS}
+    gains = {"second_stage_gain": "first_stage"}
+    has_contexts = protocol.unlabelled or len({photo.context for photo in protocol.enrolled}) > 1
+    if FLAGS.ablation and has_contexts:
+        plain = scored(protocol, backbone, False)
+        scores["no_context"] = resampled(plain, "accuracy", protocol.groups)
+        gains["context_gain"] = "no_context"
+    for name, rival in gains.items():
+        scores[name] = {
+            group: own - scores[rival][group] for group, own in scores["accuracy"].items()
+        }
+    return {
+        "photos": found["photos"],
+        **{
+            name: {group: spelled(own[0], 1.96 * own[1:].std()) for group, own in groups.items()}
+            for name, groups in scores.items()
+        },
+        "by_context": {
+            n: [own["accuracy"], own["photos"]] for n, own in found["by_context"].items()
+        },
+    }
+
+
+def from_five_photos(data: Path, backbone: str) -> dict[str, Any]:
+    """The Ocado post's protocol: new products join a fitted catalogue, and compete alone."""
+    train, test = (protocols.grocery(data, name) for name in ("train", "test"))
+    asked, draws = protocols.examples(protocols.new(test)), []
+    with tempfile.TemporaryDirectory() as scratch:
+        base = protocols.examples(protocols.old(train))
+        catalog = ca.Catalog.build(base, scratch, backbone=backbone_named(backbone))
+        for rng in map(np.random.default_rng, range(FLAGS.draws)):
+            groups = protocols.by_product(protocols.new(train))
+            five = [own[row] for own in groups for row in rng.choice(len(own), 5, replace=False)]
+            catalog.remove(*catalog.products())
+            catalog.add(protocols.examples(five))
+            found = catalog.evaluate(asked)
+            draws.append({**found, "second_stage_gain": found["accuracy"] - found["first_stage"]})
+    columns = {name: [draw[name] for draw in draws] for name in (*METHODS, "second_stage_gain")}
+    figures = {n: {"all": spelled(np.mean(v), ca.interval(v) or 0)} for n, v in columns.items()}
+    return {"photos": draws[0]["photos"], "draws": len(draws), **figures}
+
+
+def spelled(mean: Any, half: Any) -> list[float]:
+    """A figure, and half its 95% interval."""
+    return [round(float(mean), 4), round(float(half), 4)]
+
+
+def machine() -> str:
+    name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
+    return ", ".join([f"{os.cpu_count()} cores", *name])
 
 
 def main(_: list[str]) -> None:
-    train, test = listed("train.txt", 0, 1), listed("test.txt", 0, 1)
-    rich, backbone = (
-        train.take(~is_novel(train.class_names)[train.labels]),
-        ca.load_backbone(FLAGS.backbone),
+    path, data, known = (
+        Path(FLAGS.records),
+        Path(FLAGS.data),
+        protocols.TESTS | protocols.VALIDATIONS,
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        base = ca.Catalog.build(rich, Path(scratch, "base"), backbone=backbone)
-        print("Default")
-        few_shot(base, train, test)
-        found = base.evaluate(test)
-        print(f"Called known: {found['known']:.1%} of base photos. Left out: {found['strangers']}")
-        for name, photos in (("All photos", train), ("Stock images", listed("classes.csv", 4, 1))):
-            found = ca.Catalog.build(photos, Path(scratch, name), backbone=backbone).evaluate(test)
-            print(
-                name, {key: f"{found[key]:.1%}" for key in (*METHODS, "shortlist_recall", "ci95")}
+    if (data / "classes.csv").exists():  # The grocery folder itself.
+        data = data.resolve().parent
+    for backbone in FLAGS.backbone:
+        for name in FLAGS.protocols:
+            if (key := f"{name}, {backbone}") in (
+                json.loads(path.read_bytes()) if path.exists() else {}
+            ):
+                continue
+            is_five = name == "grocery_five"
+            entry = (
+                from_five_photos(data, backbone)
+                if is_five
+                else compared(known[name](data), backbone)
             )
-        for name, options in ABLATIONS.items() if FLAGS.ablation else ():
-            print(name.capitalize())
-            few_shot(
-                ca.Catalog.build(rich, Path(scratch, name), backbone=backbone, **options),
-                train,
-                test,
+            print(key, entry, flush=True)
+            records = json.loads(path.read_bytes()) if path.exists() else {}
+            scratch = path.with_suffix(f".{os.getpid()}")
+            scratch.write_text(
+                json.dumps({**records, key: {**entry, "machine": machine()}}, indent=1)
             )
+            scratch.replace(path)
 
 
 if __name__ == "__main__":

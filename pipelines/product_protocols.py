@@ -1,0 +1,132 @@
+"""What is enrolled and what is asked in each of the product recogniser's experiments.
+
+Every third product is "new". The validation protocols use no photo that a test scores for it:
+only grocery's training photos, and only the GroZi products that are not new.
+"""
+
+import collections
+import csv
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import ca_keras as ca
+
+
+class Photo(NamedTuple):
+    path: Path
+    product: int
+    context: str
+
+
+Photos = list[Photo]
+
+
+class Protocol(NamedTuple):
+    """With `groups`, new and old products are scored apart. `unlabelled` is never scored."""
+
+    enrolled: Photos
+    queries: Photos
+    unlabelled: Photos | None = None
+    groups: bool = False
+
+
+def is_new(product: int) -> bool:
+    return product % 3 == 2
+
+
+def examples(photos: Photos) -> ca.Examples:
+    paths, products, contexts = zip(*photos, strict=True)
+    return ca.Examples.from_arrays(paths, products, contexts=contexts)
+
+
+def by_product(photos: Iterable[Photo]) -> list[Photos]:
+    groups = collections.defaultdict(list)
+    for photo in photos:
+        groups[photo.product].append(photo)
+    return list(groups.values())
+
+
+def each(photos: Iterable[Photo], part: Callable[[Photos], Photos]) -> Photos:
+    """A part of every product's photos."""
+    return [photo for own in by_product(photos) for photo in part(own)]
+
+
+def old(photos: Photos) -> Photos:
+    return [photo for photo in photos if not is_new(photo.product)]
+
+
+def new(photos: Photos) -> Photos:
+    return [photo for photo in photos if is_new(photo.product)]
+
+
+def grocery(data: Path, name: str) -> Photos:
+    """The shop photos of "train" or "test", or the "stock" photos."""
+    listing, column = ("classes.csv", 4) if name == "stock" else (f"{name}.txt", 0)
+    lines = (data / "grocery" / listing).read_text(encoding="utf-8").splitlines()
+    rows = [row for row in csv.reader(lines, skipinitialspace=True) if row[1].isdigit()]
+    context = "stock" if name == "stock" else "shop"
+    return [Photo(data / "grocery" / r[column].lstrip("/"), int(r[1]), context) for r in rows]
+
+
+def listed(folder: Path, stock: str) -> tuple[Photos, Photos]:
+    """The stock photos in a folder's `photos.csv`, and the others."""
+    rows = list(csv.DictReader((folder / "photos.csv").read_text(encoding="utf-8").splitlines()))
+    names = sorted({row["label"] for row in rows})
+    photos = [Photo(folder / r["path"], names.index(r["label"]), r["context"]) for r in rows]
+    return [p for p in photos if p.context == stock], [p for p in photos if p.context != stock]
+
+
+def from_stock(stock: Photos, shop: Photos) -> Protocol:
+    """Stock photos alone are enrolled. A fifth of the others are given without their labels."""
+    shop = sorted(shop, key=lambda photo: photo.product)
+    return Protocol(stock, [p for row, p in enumerate(shop) if row % 5], shop[::5])
+
+
+def grocery_mixed(data: Path) -> Protocol:
+    enrolled = grocery(data, "stock") + old(grocery(data, "train"))
+    return Protocol(enrolled, grocery(data, "test"), groups=True)
+
+
+def grocery_stock(data: Path) -> Protocol:
+    return Protocol(grocery(data, "stock"), grocery(data, "test"), grocery(data, "train")[::12])
+
+
+def grocery_all(data: Path) -> Protocol:
+    return Protocol(grocery(data, "train"), grocery(data, "test"))
+
+
+def grozi_mixed(data: Path) -> Protocol:
+    """A product's crops are frames of one clip, so the old products' figure flatters them."""
+    web, shelf = listed(data / "grozi", "web")
+    enrolled = each(old(shelf), lambda own: own[::4])
+    asked = each(old(shelf), lambda own: own[2::4])
+    return Protocol(web + enrolled, new(shelf) + asked, groups=True)
+
+
+def covers(data: Path) -> Protocol:
+    return from_stock(*listed(data / "covers", "reference"))
+
+
+def office(data: Path) -> Protocol:
+    """Each kind's first `amazon` photo, and every third of the others."""
+    amazon, others = listed(data / "office", "amazon")
+    return from_stock(each(amazon, lambda own: own[:1]), others[::3])
+
+
+def grocery_validation(data: Path) -> Protocol:
+    """Neighbouring files show one shelf, so the old products' queries are their last ones."""
+    shop = sorted(grocery(data, "train")[::4])
+    enrolled = each(old(shop), lambda own: own[: len(own) // 2])
+    asked = each(old(shop), lambda own: own[len(own) * 5 // 8 :])
+    return Protocol(grocery(data, "stock") + enrolled, new(shop) + asked, groups=True)
+
+
+def grozi_validation(data: Path) -> Protocol:
+    web, shelf = listed(data / "grozi", "web")
+    return from_stock(old(web), old(shelf)[::2])
+
+
+TESTS = {f.__name__: f for f in (grocery_mixed, grozi_mixed, grocery_stock, covers, office)}
+TESTS["grocery_all"] = grocery_all
+VALIDATIONS = {f.__name__: f for f in (grocery_validation, grozi_validation)}
