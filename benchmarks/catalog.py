@@ -1,10 +1,14 @@
 """A catalogue of synthetic embeddings at warehouse size, and what serving adds to the backbone."""
 
+import contextlib
 import io
 import multiprocessing
+import os
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -81,12 +85,18 @@ def build(folder: Path, products: int) -> dict[str, float]:
 
 
 def publish(scratch: Path) -> dict[str, float]:
-    """Also in a process of its own. The one that then verifies the export is not counted."""
-    catalog = ca.Catalog(scratch / "catalog")
+    """Also in a process of its own. Its memory counts together with the verifying process's."""
+    totals = []
+    with futures.ThreadPoolExecutor(1) as pool:
+        job = pool.submit(timed, lambda: ca.export(scratch / "catalog", scratch / "served"))
+        while not futures.wait([job], 0.5).done:
+            with contextlib.suppress(OSError, IndexError):  # The loader may just have ended.
+                command = ["pgrep", "--parent", str(os.getpid()), "--full", "c_loader"]
+                others = subprocess.run(command, capture_output=True, text=True).stdout.split()
+                totals.append(sum(recording.megabytes("VmRSS", each) for each in ("self", *others)))
     return {
-        "open_s": timed(catalog.recogniser),
-        "export_s": timed(lambda: ca.export(catalog, scratch / "served")),
-        "export_peak_mb": recording.megabytes("VmHWM"),
+        "export_s": job.result(),
+        "export_peak_mb": max(recording.megabytes("VmHWM"), *totals),
         "graph_mb": (scratch / "served" / "1" / "saved_model.pb").stat().st_size >> 20,
     }
 
@@ -97,6 +107,7 @@ def measure(scratch: Path, products: int) -> dict[str, Any]:
         found: dict[str, Any] = pool.apply(build, (scratch / "catalog", products))
         found |= pool.apply(publish, (scratch,))
     catalog = ca.Catalog(scratch / "catalog")
+    found["open_s"] = timed(catalog.recogniser)
     serve = tf.saved_model.load(str(scratch / "served" / "1")).signatures["serving_default"]
     recogniser = catalog.recogniser()
     found["add_one_s"] = [enrol(catalog.add, products + n, 1) for n in range(3)]

@@ -35,6 +35,7 @@ def machine() -> str:
     return f"{cores} cores, {facts.get('model name')}, family {facts.get('cpu family')}"
 
 
-def megabytes(kind: str = "VmRSS") -> int:
-    """This process's resident memory, or with "VmHWM" its peak."""
-    return int(re.findall(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+def megabytes(kind: str = "VmRSS", process: str = "self") -> int:
+    """A process's resident memory, or with "VmHWM" its peak."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) // 1024

@@ -323,16 +323,18 @@ def product_backbones() -> Rows:
 
 @table
 def catalogue_cost() -> Rows:
-    yield "Size", "Build", "Its peak memory", "Add one product", "Open", "Export", "Both stages"
+    yield "Size", "Build", "Export", "Open", "Add one product", "A photo on disk", "Both stages"
     for size, row in records("catalog").items():
         match, backbone = (row["batch_16_s"][part] for part in ("match", "backbone"))
         yield (
             size,
-            f"{row['build_s']:.0f} s",
-            f"{row['build_peak_mb'] / 1024:.1f} GiB",
+            *(
+                f"{row[f'{job}_s']:.0f} s, {row[f'{job}_peak_mb'] / 1024:.1f} GiB"
+                for job in ("build", "export")
+            ),
+            f"{row['open_s']:.0f} s",
             f"{row['add_one_s'][0]:.2f} s",
-            f"{row['open_s']:.1f} s",
-            f"{row['export_s']:.0f} s",
+            f"{row['photo_bytes']:,} bytes",
             f"{1000 * match:.0f} ms, {match / backbone:.1%} of the backbone's time",
         )
 

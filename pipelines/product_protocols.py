@@ -10,7 +10,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from absl import flags
+
 import ca_keras as ca
+
+EVERY = flags.DEFINE_integer("every", 1, "Scores only every nth of grocery's test photos.")
 
 
 class Photo(NamedTuple):
@@ -65,6 +69,7 @@ def grocery(data: Path, name: str) -> Photos:
     listing, column = ("classes.csv", 4) if name == "stock" else (f"{name}.txt", 0)
     lines = (data / "grocery" / listing).read_text(encoding="utf-8").splitlines()
     rows = [row for row in csv.reader(lines, skipinitialspace=True) if row[1].isdigit()]
+    rows = rows[:: EVERY.value] if name == "test" else rows
     context = "stock" if name == "stock" else "shop"
     return [Photo(data / "grocery" / r[column].lstrip("/"), int(r[1]), context) for r in rows]
 
@@ -127,6 +132,12 @@ def grozi_validation(data: Path) -> Protocol:
     return from_stock(old(web), old(shelf)[::2])
 
 
-TESTS = {f.__name__: f for f in (grocery_mixed, grozi_mixed, grocery_stock, covers, office)}
-TESTS["grocery_all"] = grocery_all
-VALIDATIONS = {f.__name__: f for f in (grocery_validation, grozi_validation)}
+TESTS = {
+    "grocery_mixed": grocery_mixed,
+    "grozi_mixed": grozi_mixed,
+    "grocery_stock": grocery_stock,
+    "covers": covers,
+    "office": office,
+    "grocery_all": grocery_all,
+}
+VALIDATIONS = {"grocery_validation": grocery_validation, "grozi_validation": grozi_validation}

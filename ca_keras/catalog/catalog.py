@@ -135,7 +135,7 @@ class Catalog:
                 reason = "There are new unlabelled photos"
             elif len(stored.counts()) >= 2 * stored.state()[2]:
                 reason = "The catalogue has doubled"
-            elif grown := fitting.outgrown(stored.fit(), stored.context_sizes()):
+            elif batch and batch.photos.contexts and (grown := _outgrown(stored)):
                 reason = f"The context {some(grown)} is new, or has doubled"
             else:
                 return
@@ -249,7 +249,7 @@ class Catalog:
                     f"ca-keras catalog refit --catalog={self.path} to train it again."
                 )
             source = f"catalogue {self.path.resolve().name}, revision {revision}"
-            recogniser = Recogniser(backbone, *stored.enrolled(), fit, self._recipe, source)
+            recogniser = Recogniser(backbone, stored.enrolled, fit, self._recipe, source)
             self._loaded = revision, recogniser
         return self._loaded[1]
 
@@ -264,6 +264,10 @@ def _loose(unlabelled: Unlabelled | None, recipe: Recipe) -> Examples | None:
     if unlabelled is not None and recipe.nocontext:
         raise InputError("A catalogue built with --nocontext has no use for --unlabelled. Drop it.")
     return None if unlabelled is None else enrolling.without_labels(unlabelled)
+
+
+def _outgrown(stored: store.Store) -> list[str]:
+    return fitting.outgrown(stored.fit(), stored.context_sizes())
 
 
 def _keep_unlabelled(stored: store.Store, batch: Batch) -> int:

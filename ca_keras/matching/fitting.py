@@ -16,7 +16,7 @@ from ca_keras.matching.heads import HEADS
 from ca_keras.matching.metric import Metric
 from ca_keras.matching.network import MatchingNetwork
 from ca_keras.matching.rehearsal import STRANGER, Rehearsal, StageOne, rehearse
-from ca_keras.matching.shortlists import Shortlist, variable
+from ca_keras.matching.shortlists import Shortlist
 
 Fit = dict[str, np.ndarray]
 """The metric's `centre` and `matrix`, stage one's `shares` and `terms`, the network's weights,
@@ -78,7 +78,7 @@ def fit(enrolled: Enrolled, recipe: Recipe) -> Fit:
             "--same_classes or a manifest, so that the catalogue can learn to compare them fairly."
         )
     dials = weighing.weigh(gallery, means, recipe.head, rng)
-    stage = StageOne(recipe.head, recipe.shortlist, dials, means, variable(patches, "patches"))
+    stage = StageOne(recipe.head, recipe.shortlist, dials, means, patches)
     width = gallery.vectors.shape[1]
     network = MatchingNetwork(width, patches.shape[1], recipe.full_context, recipe.seed)
     mix, threshold = calibration.Mix(), _UNCALIBRATED_THRESHOLD

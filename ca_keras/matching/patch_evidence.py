@@ -16,7 +16,7 @@ def unpacked(codes: tf.Tensor) -> tf.Tensor:
     return tf.reshape(signs, tf.concat([tf.shape(codes)[:-1], [8 * codes.shape[-1]]], axis=0))
 
 
-def measure(queries: tf.Tensor, stored: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
+def measure(queries: tf.Tensor, codes: tf.Tensor) -> tf.Tensor:
     """For each patch of each query, three measures of its best match in each support photo.
 
     They are the match's similarity; that similarity less how much better the matched patch likes
@@ -24,15 +24,13 @@ def measure(queries: tf.Tensor, stored: tf.Variable, rows: tf.Tensor) -> tf.Tens
 
     Args:
         queries: `[photos, patches, bits]`, each -1 or 1.
-        stored: `uint8 [enrolled photos, patches, bytes]`.
-        rows: `[photos, candidates, shots]`, the support photos among them.
+        codes: `uint8 [photos, candidates, shots, patches, bytes]`, of the support photos.
 
     Returns:
         `[photos, candidates, shots, patches, MEASURES]`.
     """
-    if not stored.shape[1]:
-        return tf.zeros([tf.shape(rows)[0], *rows.shape[1:], 0, MEASURES])
-    codes = tf.gather(stored, rows)
+    if not codes.shape[3]:
+        return tf.zeros([tf.shape(codes)[0], *codes.shape[1:4], MEASURES])
     return _in_turn(tuple(codes.shape[1:]))(queries, codes)
 
 

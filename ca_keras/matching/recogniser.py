@@ -1,6 +1,6 @@
 """Both stages and the backbone as one function of pixels, for `predict` and `export`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
@@ -17,7 +17,10 @@ _BATCH = 64
 
 
 class Recogniser:
-    """A catalogue as it stood at one moment, ready to answer."""
+    """A catalogue as it stood at one moment, ready to answer.
+
+    It calls `read` for the names and the photos, so that it can let each array go once copied.
+    """
 
     takes_images = True
     columns: tuple[str, ...] = ()
@@ -25,23 +28,24 @@ class Recogniser:
     def __init__(
         self,
         backbone: keras.Model,
-        names: Sequence[str],
-        enrolled: Enrolled,
+        read: Callable[[], tuple[Sequence[str], Enrolled]],
         fit: Fit,
         recipe: Recipe,
         source: str = "",
     ) -> None:
+        names, enrolled = read()
         self.backbone, self.class_names, self.source = backbone, tuple(names), source
         self.example_shape = tuple(backbone.input_shape[1:])
         self.length = min(recipe.shortlist, len(names))
         shift, width = shift_of(fit), len(fit["centre"])
         gallery, patches = enrolled.sided(shift), variable(enrolled.patches, "patches")
+        del enrolled
         self.metric = Metric(fit["centre"], fit["matrix"], np.array(gallery.widths), fit["shares"])
         self._matrix = variable(fit["matrix"], "matrix")
         self._reader = shift.reader if shift else np.zeros(width + 1, np.float32)
         self._mix, self._threshold = fit["mix"], fit["threshold"]
-        mapped = gallery.mapped(self.metric)
-        self._shortlister = Shortlister(mapped, self.metric, recipe.head, fit["terms"], patches)
+        gallery = gallery.mapped(self.metric)
+        self._shortlister = Shortlister(gallery, self.metric, recipe.head, fit["terms"], patches)
         self._network = MatchingNetwork(width, patches.shape[1], recipe.full_context)
         self._network.assign(fit)
 

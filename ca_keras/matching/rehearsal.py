@@ -23,7 +23,7 @@ class StageOne(NamedTuple):
     length: int
     dials: Dials
     context_means: np.ndarray | None
-    patches: tf.Variable
+    patches: np.ndarray
 
 
 class Rehearsal(NamedTuple):
@@ -90,7 +90,7 @@ def _round(gallery: Gallery, division: holding_out.Division, stage: StageOne) ->
     for rows in np.split(asked, range(_BATCH, len(asked), _BATCH)):
         queries = Queries(
             metric(gallery.vectors[rows]),
-            patch_evidence.unpacked(tf.gather(stage.patches, gallery.origins[rows])),
+            patch_evidence.unpacked(stage.patches[gallery.origins[rows]]),
             0 * rows if gallery.sides is None else gallery.sides[rows],
         )
         truth, scores = numbers[gallery.labels[rows]], shortlister.scores(queries).numpy()

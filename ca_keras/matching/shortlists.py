@@ -17,6 +17,8 @@ MOST_SEARCHED = 128
 PATCHED = 3
 """The patches of this many of them are compared."""
 
+Patches = tf.Variable | np.ndarray
+
 
 class Queries(NamedTuple):
     """A batch of photos to recognise.
@@ -58,11 +60,11 @@ class Shortlister:
         metric: That metric.
         head: One of `heads.HEADS`.
         terms: `[sides, 3]`, the values of `Terms` for a query from each side.
-        patches: `uint8 [origins, patches, bytes]`.
+        patches: `uint8 [origins, patches, bytes]`. An array is not copied, but serves no graph.
     """
 
     def __init__(
-        self, mapped: Gallery, metric: Metric, head: str, terms: np.ndarray, patches: tf.Variable
+        self, mapped: Gallery, metric: Metric, head: str, terms: np.ndarray, patches: Patches
     ) -> None:
         self._searched = min(int(mapped.counts.max()), MOST_SEARCHED)
         self._terms, self._patches = terms, patches
@@ -96,7 +98,9 @@ class Shortlister:
         cosines = tf.where(offsets < counts, cosines, -2.0)
         nearest = tf.math.top_k(cosines, min(SUPPORT, self._searched)).indices
         origins = tf.gather(self._origins, tf.gather(rows, nearest[..., :PATCHED], batch_dims=2))
-        evidence = patch_evidence.measure(queries.patches, self._patches, origins)
+        is_array = isinstance(self._patches, np.ndarray)
+        codes = self._patches[origins.numpy()] if is_array else tf.gather(self._patches, origins)
+        evidence = patch_evidence.measure(queries.patches, codes)
         support, counts = tf.gather(photos, nearest, batch_dims=2), tf.cast(counts, tf.float32)
         return Shortlist(queries.vectors, scores, support, counts[..., 0], evidence)
 

@@ -1,5 +1,6 @@
 """`export`: the one way from a classifier, a regressor or a catalogue to a served model."""
 
+import gc
 import re
 import shlex
 from collections.abc import Callable
@@ -42,21 +43,28 @@ def export(
     if isinstance(live, models.Exported):
         raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")
     with publishing.staging(str(to), versioned) as staged:
-        # Endpoints find their own variables. Tracking the model too would store each twice.
-        archive = keras.export.ExportArchive()
-        for name, (function, spec) in signatures.endpoints(live, top_k, image_key).items():
-            archive.add_endpoint(name, _named_by_spec(function), [spec])
-        archive.write_out(str(staged), verbose=False)
-        graphs.make_servable(staged)
-        described = metadata.describe(live, top_k, image_key)
-        files.write_json(staged / metadata.FILE, described)
-        warmup.write(staged, described)
+        _write(live, staged, top_k, image_key)
+        # Verifying loads the export in a new process. A large catalogue need not be held twice.
+        del live
+        gc.collect()
         if problems := verifying.verify(staged)["problems"]:
             raise InputError(
                 f"TF Serving could not run this model, so it was not published. {problems[0]}"
             )
         path, version = publishing.publish(staged, str(to), versioned)
     return {"path": path, "version": version}
+
+
+def _write(live: signatures.Model, staged: Path, top_k: int, image_key: str) -> None:
+    # Endpoints find their own variables. Tracking the model too would store each twice.
+    archive = keras.export.ExportArchive()
+    for name, (function, spec) in signatures.endpoints(live, top_k, image_key).items():
+        archive.add_endpoint(name, _named_by_spec(function), [spec])
+    archive.write_out(str(staged), verbose=False)
+    graphs.make_servable(staged)
+    described = metadata.describe(live, top_k, image_key)
+    files.write_json(staged / metadata.FILE, described)
+    warmup.write(staged, described)
 
 
 def _named_by_spec(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -9,7 +9,6 @@ import tensorflow as tf
 from ca_keras.matching import baselines, fitting, network, rehearsal, weighing
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.recogniser import Recogniser
-from ca_keras.matching.shortlists import variable
 from tests import helpers
 
 WIDTH, PATCHES, BITS = 48, 16, 32
@@ -65,7 +64,7 @@ class World:
         self.fit = fit or fitting.fit(enrolled, recipe)
         enrolled.gallery.vectors[:] = vectors
         names = list(map(str, range(self.products)))
-        recogniser = Recogniser(helpers.backbone(), names, enrolled, self.fit, recipe)
+        recogniser = Recogniser(helpers.backbone(), lambda: (names, enrolled), self.fit, recipe)
         self.queries = self.photos(truth)
         self.found = found = recogniser.match_all(*self.queries)
         answers = found["indices"][:, 0], found["ranking"][:, 0], found["matched"]
@@ -173,9 +172,7 @@ def test_contexts_that_look_alike_get_no_handicap():
 
 def test_rehearsed_photos_are_never_their_own_support():
     gallery, patches, *_ = World(12).enrolled([1, 2, 3, 9] * 3)
-    stage = rehearsal.StageOne(
-        "linear", 5, weighing.starting_dials(1), None, variable(patches, "p")
-    )
+    stage = rehearsal.StageOne("linear", 5, weighing.starting_dials(1), None, patches)
     found = rehearsal.rehearse(gallery, stage, np.random.default_rng(0))
     query, support = found.shortlists.query, found.shortlists.support
     assert np.einsum("bd,bkpd->bkp", query, support).max() < 0.99
