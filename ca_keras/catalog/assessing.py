@@ -87,6 +87,7 @@ def _summary(
     hits: dict[str, np.ndarray], photos: Examples, member: np.ndarray, names: Sequence[str]
 ) -> dict[str, Any]:
     """The mean of each kind of hit: overall, by product and by context."""
+    from scipy.stats import binomtest  # Only now, since it is slow to import.
 
     def by(groups: Sequence[str], codes: np.ndarray) -> dict[str, dict[str, float]]:
         counts = np.bincount(codes + 1)[1:]
@@ -100,9 +101,11 @@ def _summary(
         }
 
     count, accuracy, context = int(member.sum()), hits["accuracy"].mean(), photos.main_context
+    # Wilson's interval, whose longer arm stays honest where all of a few photos are right.
+    bounds = binomtest(int(hits["accuracy"].sum()), count).proportion_ci(method="wilson")
     return {
         **{name: float(values.mean()) for name, values in hits.items()},
-        "ci95": float(1.96 * np.sqrt(accuracy * (1 - accuracy) / count)),
+        "ci95": float(max(accuracy - bounds.low, bounds.high - accuracy)),
         "photos": count,
         "by_product": by(names, photos.labels[member]),
         "by_context": by(context.levels, context.codes[member]) if context else {},

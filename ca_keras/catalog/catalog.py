@@ -104,6 +104,7 @@ class Catalog:
                 if loose is not None:
                     _keep_unlabelled(stored, enrolling.embedded(network, loose, skip_unreadable))
                 names, enrolled = stored.enrolled()
+                log.info("Training the recogniser on %d products.", len(names))
                 stored.set_fit(fitting.fit(enrolled, recipe), len(names))
         catalog = cls(folder)
         catalog._backbone = network

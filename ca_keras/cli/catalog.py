@@ -129,6 +129,7 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
     lines = [
         f"accuracy {spell('accuracy', found['accuracy'], found['ci95'])} (95% interval over "
         f"{found['photos']} photos), shortlist recall {found['shortlist_recall']:.1%}",
+        f"{found['known']:.1%} of them are called known",
         f"stage one alone {found['first_stage']:.1%}, "
         f"matching on its features {found['baseline_matching']:.1%}",
         f"baselines on raw features: classifier {found['baseline_classifier']:.1%}, "

@@ -135,10 +135,16 @@ def _chosen(asked: Asked, train: Examples) -> Plan:
     elif not train.contexts:
         notes.append("The data has no context labels.")
     elif readability is not None:
+        is_overridden = asked.within_context is not None
         notes.append(
             f"A linear model reads the context from the inputs with an R² of {readability:.2f}, "
-            f"so it counts as {'a' if is_shortcut else 'no'} shortcut. --within_context and "
-            "--swap_context override what follows from that."
+            f"so it counts as {'a' if is_shortcut else 'no'} shortcut, for which the bar is "
+            f"{_SHORTCUT_FROM}. "
+            + (
+                "The share of episodes within contexts was set by --within_context, or by compare."
+                if is_overridden
+                else "--within_context and --swap_context override what follows from that."
+            )
         )
     return Plan(share, swapped, asked.context_weight, readability, tuple(notes))
 

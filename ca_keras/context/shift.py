@@ -71,7 +71,7 @@ class Shift:
             log.info("Photos of the contexts %s look alike, and compete as they are.", _said(names))
             return cls(np.array(names), means, 0 * sides, np.zeros(x.shape[1] + 1, np.float32))
         first, second = (_said(np.array(names)[sides == number]) for number in (0, 1))
-        log.info("Photos from %s look unlike those from %s, which is allowed for.", first, second)
+        log.info("Allowing for the difference between photos from %s and from %s.", first, second)
         return cls(np.array(names), means, sides, _reader(x, side))
 
     def sides_of(self, vectors: np.ndarray, contexts: np.ndarray) -> np.ndarray:

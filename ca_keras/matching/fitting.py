@@ -134,4 +134,5 @@ def _threshold(rehearsal: Rehearsal) -> float:
     shares = np.linspace(0, 0.5, 501)
     low, high = np.quantile(members, shares), np.quantile(strangers, 1 - shares)
     crossing = np.argmax(np.append(low[:-1] >= high[:-1], True))
-    return float(low[crossing] + high[crossing]) / 2
+    # In a gap it keeps near the strangers: new photos are less familiar than held-out ones.
+    return float(low[crossing] + 3 * high[crossing]) / 4

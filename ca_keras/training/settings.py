@@ -85,7 +85,11 @@ class Settings:
 
     validate_every: int = _setting(250, "Iterations between validations.", least=1)
     validation_episodes: int = _setting(200, "Fixed episodes in each validation.", least=1)
-    execution: str = _setting("auto", "How tasks are compiled. See Learner.", among=EXECUTIONS)
+    execution: str = _setting(
+        "auto",
+        "How tasks are compiled. graph starts soonest, as it leaves XLA out.",
+        among=EXECUTIONS,
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", tuple(self.augment))

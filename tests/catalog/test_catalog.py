@@ -124,6 +124,7 @@ def test_evaluation_and_its_page(tmp_path):
     assert (found["photos"], found["strangers"]["photos"]) == (80, 10)
     assert 1 / 8 < found["accuracy"] < found["shortlist_recall"]
     assert min(found["baseline_classifier"], found["baseline_embeddings"]) > 1 / 8
+    assert 0.05 < found["ci95"] < 0.13
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page

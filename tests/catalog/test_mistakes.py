@@ -129,6 +129,7 @@ def test_copies_are_left_out_and_counted(caplog):
     shutil.copy("seen/c0/k0/0.png", "unseen/c0/k0/copy.png")
     found = cli(*f"{SCORE}unseen/c0".split())
     assert (found["photos"], found["copies"]) == (6, 1)
+    assert (found["accuracy"], found["ci95"]) == (1, pytest.approx(0.39, abs=0.005))
     assert "Left out 1 photos" in caplog.text
 
 
