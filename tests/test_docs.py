@@ -54,9 +54,7 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
         if isinstance(example, str):
             exec(example, namespace)
         else:
-            assert main.run([re.sub("--seeds=.*", "--seeds=2", word) for word in example]) == 0, (
-                example
-            )
+            assert main.run(example) == 0, example
 
 
 def anchors(page):
