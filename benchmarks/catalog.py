@@ -31,7 +31,9 @@ BATCH, PHOTOS = 16, 5
 def enrol(edit: Callable[[ca.Examples], Any], first: int, products: int) -> float:
     """Seconds for an edit with synthetic embeddings in place of the backbone's."""
     rng, labels = np.random.default_rng(first), first + np.arange(PHOTOS * products) // PHOTOS
-    photos = ca.Examples.from_arrays([b"photo %d" % n for n in range(len(labels))], labels)
+    photos = ca.Examples.from_arrays(
+        [b"photo %d %d" % (first, n) for n in range(len(labels))], labels
+    )
 
     def embed_all(backbone: Any, _: ca.Examples) -> embedding.Embedded:
         width, (count, bits) = (
