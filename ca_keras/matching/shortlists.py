@@ -17,8 +17,6 @@ MOST_SEARCHED = 128
 PATCHED = 3
 """The patches of this many of them are compared."""
 
-Patches = tf.Variable | np.ndarray
-
 
 class Queries(NamedTuple):
     """A batch of photos to recognise.
@@ -64,7 +62,12 @@ class Shortlister:
     """
 
     def __init__(
-        self, mapped: Gallery, metric: Metric, head: str, terms: np.ndarray, patches: Patches
+        self,
+        mapped: Gallery,
+        metric: Metric,
+        head: str,
+        terms: np.ndarray,
+        patches: tf.Variable | np.ndarray,
     ) -> None:
         self._searched = min(int(mapped.counts.max()), MOST_SEARCHED)
         self._terms, self._patches = terms, patches
