@@ -14,7 +14,7 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import context_data, context_leads, recording
-from benchmarks.context_table import pair_of, print_table, sibling
+from benchmarks.context_gains import pair_of, print_table, sibling
 from ca_keras.context import plan
 from ca_keras.training import building, trainer
 

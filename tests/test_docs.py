@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import ca_keras as ca
-from benchmarks import context_table, tables
+from benchmarks import context_gains, tables
 from ca_keras.cli import main
 from ca_keras.networks import backbones
 from ca_keras.training import presets, trainer
@@ -106,7 +106,7 @@ def test_a_gain_counts_one_run_twice_as_nothing_and_needs_its_rival():
     results = {f"final/tint/maml/1/{key}": entry for key, entry in runs.items()}
 
     def gains(group, against="baseline"):
-        return context_table.gain(results, f"final/{group}", against).by_split
+        return context_gains.gain(results, f"final/{group}", against).by_split
 
     assert gains("tint/maml/1/default") == pytest.approx([10, 0])
     assert gains("tint/maml/1/own") == pytest.approx([10])

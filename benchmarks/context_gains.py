@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from benchmarks.tabling import signed
+
 PLANTED = ("tint", "texture", "stroke")
 Entry = dict[str, Any]
 
@@ -44,11 +46,6 @@ class Gain(NamedTuple):
         if (freedom := len(self.by_split) - 1) < 1:
             return self.mean()
         return f"{self.mean()} ± {stats.t.ppf(0.975, freedom) * stats.sem(self.by_split):.1f}"
-
-
-def signed(points: float) -> str:
-    """A difference with its sign, unless it rounds to zero."""
-    return f"{points:+.1f}".replace("-", "−") if round(points, 1) else "0.0"
 
 
 def sibling(key: str, variant: str) -> str:

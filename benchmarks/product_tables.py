@@ -1,0 +1,122 @@
+"""The tables on the catalogue's accuracy and cost."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.tabling import Rows, records, signed, table
+
+_DEFAULT = "siglip2-base+dinov2-small"
+# Each stock-photo protocol's title, and the group whose figure counts.
+_FROM_STOCK = {
+    "grocery_mixed": ("Grocery, mixed", "harmonic"),
+    "grozi_mixed": ("GroZi, mixed: the new products", "new"),
+    "grocery_stock": ("Grocery, stock photos alone", "all"),
+    "covers": ("DVD covers, from the reference", "all"),
+    "office": ("Office-31, from one `amazon` photo", "all"),
+}
+_FROM_SHOP = {
+    "grocery_all": ("Grocery, all training photos", "all"),
+    "grocery_five": ("Grocery, five photos, new products among themselves", "all"),
+}
+
+
+def _products(protocol: str, backbone: str = _DEFAULT) -> dict[str, Any]:
+    return records("products").get(f"{protocol}, {backbone}", {})
+
+
+def _figure(entry: dict[str, Any], method: str, group: str, interval: bool = True) -> str:
+    if method not in entry:
+        return "Not run"
+    mean, half = (100 * value for value in entry[method][group])
+    return (signed(mean) if "gain" in method else f"{mean:.1f}") + f" ± {half:.1f}" * interval
+
+
+@table
+def product_accuracy() -> Rows:
+    yield "Protocol", "Photos", "Both stages", "Stage one", "Matching on its features", "Recall"
+    for protocol, (title, group) in (_FROM_STOCK | _FROM_SHOP).items():
+        entry = _products(protocol)
+        others = ("first_stage", "baseline_matching", "shortlist_recall")
+        cells = (_figure(entry, method, group, interval=False) for method in others)
+        yield title, entry.get("photos", ""), _figure(entry, "accuracy", group), *cells
+
+
+@table
+def product_groups() -> Rows:
+    yield "Protocol", "Queries", "Accuracy", "Without contexts"
+    for protocol in ("grocery_mixed", "grozi_mixed"):
+        entry, title = _products(protocol), _FROM_STOCK[protocol][0].partition(":")[0]
+        for group in ("new", "old"):
+            cells = (_figure(entry, method, group) for method in ("accuracy", "no_context"))
+            yield title, f"Of {group} products", *cells
+    for protocol in ("covers", "office"):
+        for name, (accuracy, photos) in _products(protocol).get("by_context", {}).items():
+            yield _FROM_STOCK[protocol][0], f"{photos} from `{name}`", f"{100 * accuracy:.1f}", ""
+
+
+@table
+def product_parts() -> Rows:
+    methods = "no_context", "context_gain", "second_stage", "second_stage_gain"
+    yield "Protocol", "Without contexts", "Gain from contexts", "Stage two alone", "Its gain"
+    done = [(_products(p), group) for p, (_, group) in _FROM_STOCK.items() if _products(p)]
+    for protocol, (title, group) in _FROM_STOCK.items():
+        yield title, *(_figure(_products(protocol), m, group, "gain" in m) for m in methods)
+    if done:
+        pairs = {m: np.array([entry[m][group] for entry, group in done]) for m in methods}
+        mean = {
+            m: {"": (v[:, 0].mean(), np.linalg.norm(v[:, 1]) / len(v))} for m, v in pairs.items()
+        }
+        yield "Mean", *(_figure(mean, method, "", "gain" in method) for method in methods)
+
+
+@table
+def product_backbones() -> Rows:
+    yield "Backbone", "Grocery, mixed", "Its stage one", "GroZi, from web photos", "Its stage one"
+    for backbone in ("dinov2-small", "siglip2-base", _DEFAULT):
+        yield (
+            f"`{backbone}`",
+            *(
+                _figure(_products(protocol, backbone), method, group, method == "accuracy")
+                for protocol, group in (
+                    ("grocery_validation", "harmonic"),
+                    ("grozi_validation", "all"),
+                )
+                for method in ("accuracy", "first_stage")
+            ),
+        )
+
+
+@table
+def catalogue_cost() -> Rows:
+    yield "Size", "Build", "Export", "Open", "Add one product", "A photo on disk", "Both stages"
+    for size, row in records("catalog").items():
+        match, backbone = (row["batch_16_s"][part] for part in ("match", "backbone"))
+        yield (
+            size,
+            *(
+                f"{row[f'{job}_s']:.0f} s, {row[f'{job}_peak_mb'] / 1024:.1f} GiB"
+                for job in ("build", "export")
+            ),
+            f"{row['open_s']:.0f} s",
+            f"{row['add_one_s'][0]:.2f} s",
+            f"{row['photo_bytes']:,} bytes",
+            f"{1000 * match:.0f} ms, {match / backbone:.1%} of the backbone's time",
+        )
+
+
+@table
+def serving_cost() -> Rows:
+    def cell(times: dict[str, float], key: str) -> str:
+        ratio = f", {times[key] / times['backbone']:.2f}× the backbone" * (key == "export")
+        return f"{1000 * times[key]:,.0f} ms{ratio}"
+
+    yield "Request", *records("catalog")
+    for title, group, key in (
+        ("16 small photos", "batch_16_s", "export"),
+        ("One small photo", "one_photo_s", "export"),
+        ("One 12-megapixel JPEG", "one_photo_s", "export_12mp"),
+        ("Decoding that JPEG at reduced scale, as exports do", "one_photo_s", "decode_12mp"),
+        ("Decoding it at full scale", "one_photo_s", "decode_12mp_at_full_scale"),
+    ):
+        yield title, *(cell(row[group], key) for row in records("catalog").values())

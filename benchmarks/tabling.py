@@ -1,0 +1,28 @@
+"""What the modules `*_tables` are written with. See `tables`."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from benchmarks import recording
+
+Rows = Iterator[Sequence[object]]
+TABLES: dict[str, Callable[[], Rows]] = {}
+LEARNERS = {"maml": "MAML", "maml++": "MAML++", "reptile": "Reptile"}
+
+
+def table(rows: Callable[[], Rows]) -> Callable[[], Rows]:
+    """Lets the page ask for a table by its function's name."""
+    TABLES[rows.__name__] = rows
+    return rows
+
+
+@functools.cache
+def records(benchmark: str) -> dict[str, Any]:
+    """A benchmark's committed entries."""
+    return recording.read(benchmark, recording.COMMITTED)
+
+
+def signed(points: float) -> str:
+    """A difference with its sign, unless it rounds to zero."""
+    return f"{points:+.1f}".replace("-", "−") if round(points, 1) else "0.0"
