@@ -54,7 +54,7 @@ class Session:
     Args:
         libraries: The paths of TensorFlow's framework and C++ libraries, in that order.
         version: The SavedModel's folder.
-        signatures: For each signature, its input's tensor name and its outputs' by key.
+        signatures: For each signature, the tensor names of its inputs and of its outputs, by key.
     """
 
     def __init__(self, libraries: list[str], version: str, signatures: dict[str, Any]) -> None:
@@ -74,18 +74,21 @@ class Session:
         count = self._c.TF_DeviceListCount(listed)
         return [self._checked("TF_DeviceListType", listed, i).decode() for i in range(count)]
 
-    def run(self, signature: str, value: np.ndarray) -> dict[str, np.ndarray]:
-        """Answers `float32` input, or an object array of bytes."""
-        source, wanted = self._signatures[signature]
-        given, results = (c_void_p * 1)(self._tensor(value)), (c_void_p * len(wanted))()
-        inputs = [self._named([source]), given, 1]
+    def run(self, signature: str, request: Any) -> dict[str, np.ndarray]:
+        """Answers a signature's inputs by name, or its only one: `float32`, or arrays of bytes."""
+        sources, wanted = self._signatures[signature]
+        values = [request[key] for key in sources] if isinstance(request, dict) else [request]
+        given = (c_void_p * len(values))(*map(self._tensor, values))
+        results = (c_void_p * len(wanted))()
+        inputs = [self._named(list(sources.values())), given, len(values)]
         outputs = [self._named(list(wanted.values())), results, len(wanted)]
         try:
             self._checked("TF_SessionRun", self._session, None, *inputs, *outputs, None, 0, None)
             return {key: self._array(result) for key, result in zip(wanted, results, strict=True)}
         finally:
-            for slot in self._slots(given[0]) if value.dtype == object else ():
-                self._c.TF_StringDealloc(slot)
+            for tensor, value in zip(given, values, strict=True):
+                for slot in self._slots(tensor) if value.dtype == object else ():
+                    self._c.TF_StringDealloc(slot)
             for tensor in filter(None, (*given, *results)):
                 self._c.TF_DeleteTensor(tensor)
 

@@ -58,18 +58,18 @@ def export(
 def _write(live: signatures.Model, staged: Path, top_k: int, image_key: str) -> None:
     # Endpoints find their own variables. Tracking the model too would store each twice.
     archive = keras.export.ExportArchive()
-    for name, (function, spec) in signatures.endpoints(live, top_k, image_key).items():
-        archive.add_endpoint(name, _named_by_spec(function), [spec])
+    endpoints = signatures.endpoints(live, top_k, image_key)
+    for name, endpoint in endpoints.items():
+        archive.add_endpoint(name, _named_by_spec(endpoint.function), endpoint.specs)
     archive.write_out(str(staged), verbose=False)
     graphs.make_servable(staged)
-    described = metadata.describe(live, top_k, image_key)
-    files.write_json(staged / metadata.FILE, described)
-    warmup.write(staged, described)
+    files.write_json(staged / metadata.FILE, metadata.describe(live, top_k, image_key))
+    warmup.write(staged, ((name, endpoint.sample) for name, endpoint in endpoints.items()))
 
 
-def _named_by_spec(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A plain function around a traced one, whose own input name would otherwise be exported."""
-    return lambda value: function(value)
+def _named_by_spec(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain function around a traced one, whose own input names would otherwise be exported."""
+    return lambda *values: function(*values)
 
 
 def serving_command(to: files.PathLike) -> str:

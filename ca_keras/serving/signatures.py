@@ -1,6 +1,6 @@
 """The serving signatures, as functions of any model that can answer a batch of inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +9,34 @@ import tensorflow as tf
 from ca_keras.data import decoding
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.meta.predictor import Predictor
+from ca_keras.serving import samples
+from ca_keras.serving.samples import TENSOR_KEY
 
 Model = Predictor | Recogniser
 Outputs = dict[str, tf.Tensor]
-TENSOR_KEY = "inputs"
 
 
 class Endpoint(NamedTuple):
-    """A function of one tensor, and that tensor's name, shape and type."""
+    """A function of some tensors, and a valid request for it, which warm-up and `verify` send.
 
-    function: Callable[[tf.Tensor], Outputs]
-    spec: tf.TensorSpec
+    Attributes:
+        function: Takes the inputs in the order of `sample`.
+        sample: One row of each input, by its name: `float32`, or bytes in an array of objects.
+            It gives the input's type and shape.
+        free_shapes: The shapes of the inputs that have free sizes besides the batch's.
+    """
+
+    function: Callable[..., Outputs]
+    sample: Mapping[str, np.ndarray]
+    free_shapes: Mapping[str, Sequence[int | None]] = {}
+
+    @property
+    def specs(self) -> list[tf.TensorSpec]:
+        """The inputs' names, shapes and types."""
+        return [
+            tf.TensorSpec(self.free_shapes.get(name, [None, *row.shape[1:]]), row.dtype, name)
+            for name, row in self.sample.items()
+        ]
 
 
 def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, Endpoint]:
@@ -28,34 +45,46 @@ def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, E
     A row that cannot be read has `valid` false, empty labels and zeros, and fails no other row.
     """
     shape = model.example_shape
+    sample = samples.made_up(shape, image_key if model.takes_images else None, model.columns)
     answer = answerer(model, top_k)
-
-    def from_strings(read: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], Outputs]:
-        def run(rows: tf.Tensor) -> Outputs:
-            values, valid = decoding.each_row(read, rows)
-            return answer(tf.cast(values, tf.float32) / (255 if model.takes_images else 1), valid)
-
-        return tf.function(run, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    from_examples = reader(model, lambda record: _parse(record, model, image_key))
 
     def serve_tensor(inputs: tf.Tensor) -> Outputs:
         return answer(inputs, tf.ones(tf.shape(inputs)[:1], tf.bool))
+
+    def serve_examples(examples: tf.Tensor) -> Outputs:
+        return answer(*from_examples(examples))
 
     def classify(examples: tf.Tensor) -> Outputs:
         outputs = serve_examples(examples)
         return {"classes": outputs["labels"], "scores": outputs["scores"]}
 
-    serve_examples = from_strings(lambda record: _parse(record, model, image_key))
+    default = Endpoint(serve_tensor, {TENSOR_KEY: sample.tensor})
     found = {
-        "serve_tensor": Endpoint(serve_tensor, tf.TensorSpec([None, *shape], name=TENSOR_KEY)),
-        "serve_examples": Endpoint(serve_examples, _strings("examples")),
+        "serving_default": default,
+        "serve_tensor": default,
+        "serve_examples": Endpoint(serve_examples, {"examples": sample.examples}),
     }
-    found["serving_default"] = found["serve_tensor"]
     if model.takes_images:
-        serve_bytes = from_strings(lambda data: decoding.decode_image(data, shape))
-        found["serving_default"] = Endpoint(serve_bytes, _strings("image_bytes"))
+        from_files = reader(model, lambda data: decoding.decode_image(data, shape))
+        found["serving_default"] = Endpoint(
+            lambda files: answer(*from_files(files)), {"image_bytes": sample.default}
+        )
     if model.class_names is not None:
-        found["classify"] = Endpoint(classify, _strings("inputs"))
+        found["classify"] = Endpoint(classify, {"inputs": sample.examples})
     return found
+
+
+def reader(
+    model: Model, read: Callable[[tf.Tensor], tf.Tensor]
+) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+    """A graph from strings, each of which is `read`, to decoded inputs and their `valid` flags."""
+
+    def run(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        values, valid = decoding.each_row(read, rows)
+        return tf.cast(values, tf.float32) / (255 if model.takes_images else 1), valid
+
+    return tf.function(run, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
 
 def answerer(model: Model, top_k: int) -> Callable[[tf.Tensor, tf.Tensor], Outputs]:
@@ -83,10 +112,6 @@ def answerer(model: Model, top_k: int) -> Callable[[tf.Tensor, tf.Tensor], Outpu
 def _where_valid(valid: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     flags = tf.reshape(valid, [-1] + [1] * (rows.shape.rank - 1))
     return tf.where(flags, rows, tf.zeros([], rows.dtype))
-
-
-def _strings(name: str) -> tf.TensorSpec:
-    return tf.TensorSpec([None], tf.string, name=name)
 
 
 def _parse(record: tf.Tensor, model: Model, image_key: str) -> tf.Tensor:

@@ -16,7 +16,7 @@ import tensorflow as tf
 from ca_keras import files
 from ca_keras.data import images
 from ca_keras.errors import InputError
-from ca_keras.serving import c_loader, graphs, metadata, predicting, warmup
+from ca_keras.serving import c_loader, graphs, metadata, predicting, samples, warmup
 
 Answers = list[dict[str, np.ndarray]]
 _TOLERANCE = 1e-2  # GPUs multiply in reduced precision.
@@ -39,14 +39,17 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     described = metadata.read(version)
     if inputs and not described["image_key"]:
         raise InputError("This model does not take images. Run verify without inputs.")
-    requests = [(signature, value) for signature, _, value in warmup.requests(described)]
+    recorded = warmup.read(version)
+    requests = recorded or _common_requests(described)
     names = [signature for signature, _ in requests]
     # A row of junk must come back invalid, and an empty batch empty.
-    requests += [("serve_examples", np.array([b"junk"], object)), (names[0], requests[0][1][:0])]
+    requests.append(("serve_examples", {"examples": np.array([b"junk"], object)}))
+    requests.append((names[0], {key: rows[:0] for key, rows in requests[0][1].items()}))
     if inputs:
-        requests.append((names[0], np.array([images.content(str(i)) for i in inputs], object)))
+        photos = np.array([images.content(str(path)) for path in inputs], object)
+        requests.append(("serving_default", {"image_bytes": photos}))
     devices = ["CPU", *["GPU"] * bool(tf.config.list_physical_devices("GPU"))]
-    problems, found = warmup.faults(version), []
+    problems, found = [f"{warmup.FILE} is damaged."] * (recorded is None), []
     with tempfile.TemporaryDirectory() as scratch:
         local = _local_copy(version, Path(scratch))
         for device in devices:
@@ -60,8 +63,11 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     return {**result, "signatures": names, "predictions": list(rows)}
 
 
-def run(version: Path, requests: list[tuple[str, np.ndarray]], device: str = "CPU") -> Answers:
-    """Sends requests to the C++ loader in a new process. Its errors raise `RuntimeError`."""
+def run(version: Path, requests: Sequence[tuple[str, Any]], device: str = "CPU") -> Answers:
+    """Sends requests to the C++ loader in a new process. Its errors raise `RuntimeError`.
+
+    A request is a signature with its inputs by name, or with its only input.
+    """
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "CPU" else {}
     with files.needing_room(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
         answers = Path(scratch) / "answers"
@@ -88,19 +94,30 @@ def loader_arguments(version: Path) -> dict[str, Any]:
     if not all(found):
         raise InputError("This TensorFlow has no C++ library to check exports with. Use Linux.")
     signatures = {
-        name: (source.name, {key: output.name for key, output in signature.outputs.items()})
-        for name, signature in graphs.read(version).meta_graphs[0].signature_def.items()
-        for source in signature.inputs.values()
+        name: [{key: tensor.name for key, tensor in side.items()} for side in (s.inputs, s.outputs)]
+        for name, s in graphs.read(version).meta_graphs[0].signature_def.items()
     }
     libraries = [str(paths[0]) for paths in found]
     return {"libraries": libraries, "version": str(version), "signatures": signatures}
 
 
+def _common_requests(described: dict[str, Any]) -> list[warmup.Request]:
+    """For the signatures that every export has, where a version lacks its warm-up file."""
+    sample = samples.made_up(described["input_shape"], described["image_key"], described["columns"])
+    default = "image_bytes" if described["image_key"] else samples.TENSOR_KEY
+    return [
+        ("serving_default", {default: sample.default}),
+        ("serve_tensor", {samples.TENSOR_KEY: sample.tensor}),
+        ("serve_examples", {"examples": sample.examples}),
+    ]
+
+
 def _faults(
-    requests: list[tuple[str, np.ndarray]], answers: Answers, on_cpu: Answers, valid_requests: int
+    requests: list[warmup.Request], answers: Answers, on_cpu: Answers, valid_requests: int
 ) -> list[str]:
     faults = []
-    for index, (signature, value) in enumerate(requests):
+    for index, (signature, inputs) in enumerate(requests):
+        value = next(iter(inputs.values()))
         for key, output in answers[index].items():
             if output.shape[:1] != value.shape[:1]:
                 faults.append(f"{signature}: {key} does not have one row per input.")

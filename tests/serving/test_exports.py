@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import ca_keras as ca
-from ca_keras.serving import c_loader, graphs, metadata, predicting, verifying, warmup
+from ca_keras.serving import c_loader, graphs, metadata, predicting, signatures, verifying, warmup
 from tests import helpers
 
 HERE = Path(__file__).parent
@@ -149,3 +149,18 @@ def test_a_python_op_is_refused_by_its_layers_name(tmp_path):
     with pytest.raises(ca.InputError, match=r"odd.*needs Python"):
         ca.export(classifier(helpers.InPython(name="odd")), tmp_path / "served")
     assert not metadata.versions(str(tmp_path / "served"))
+
+
+def test_a_signature_of_two_inputs_is_warmed_up_and_verified(regressor, tmp_path, monkeypatch):
+    def repeated(names, values):
+        return {"names": names, "sum": tf.reduce_sum(values, axis=1)}
+
+    sample = {"names": strings([b"a"]), "values": np.ones((1, 2), np.float32)}
+    further = {"two": signatures.Endpoint(repeated, sample, {"values": [None, None]})}
+    endpoints = signatures.endpoints
+    monkeypatch.setattr(signatures, "endpoints", lambda *given: endpoints(*given) | further)
+    version = ca.export(regressor, tmp_path)["path"]
+    np.testing.assert_equal(dict(warmup.read(version))["two"], sample)
+    request = {"values": np.ones((2, 3), np.float32), "names": strings([b"b", b"c"])}
+    (answer,) = verifying.run(Path(version), [("two", request)])
+    assert (answer["names"].tolist(), answer["sum"].tolist()) == ([b"b", b"c"], [3, 3])

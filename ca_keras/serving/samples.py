@@ -1,0 +1,40 @@
+"""Made-up input for a model, in each of the forms that signatures take."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+TENSOR_KEY = "inputs"
+
+
+class Samples(NamedTuple):
+    """One row each: decoded, as `serving_default` takes it, and as a serialised `tf.Example`."""
+
+    tensor: np.ndarray
+    default: np.ndarray
+    examples: np.ndarray
+
+
+def made_up(shape: Sequence[int], image_key: str | None, columns: Sequence[str]) -> Samples:
+    """A valid row for a model of images, which has an `image_key`, or of numbers."""
+    tensor = np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(1, *shape)
+    row: dict[str, Any]
+    if image_key:
+        default = np.array([_jpeg(tensor[0])], object)
+        row = {image_key: {"bytes_list": {"value": list(default)}}}
+    else:
+        default, keys = tensor, columns or [TENSOR_KEY]
+        values = zip(keys, tensor.reshape(len(keys), -1).tolist(), strict=True)
+        row = {key: {"float_list": {"value": value}} for key, value in values}
+    example = tf.train.Example(features={"feature": row}).SerializeToString()
+    return Samples(tensor, default, np.array([example], object))
+
+
+def _jpeg(pixels: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray((255 * pixels[..., 0]).astype(np.uint8)).save(file, "JPEG")
+    return file.getvalue()
