@@ -36,12 +36,17 @@ COMMANDS = {
     "catalog list": "Lists the products.",
     "catalog evaluate": "Scores labelled photos, beside two baselines.",
 }
+# The commands that say which device they use.
+_LONG = {"demo", "train", "evaluate", "compare", "adapt", "export", "embed", "devices"}
+_LONG |= {f"catalog {name}" for name in ("build", "add", "refit", "evaluate", "calibrate")}
 _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
 
 def main() -> NoReturn:
     """The entry point."""
     _silence_tensorflow()
+    # Otherwise TensorFlow takes a whole card, and leaves none for the process that verifies.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     for stream in (sys.stdout, sys.stderr):  # A file name may hold what no encoding can show.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log.addHandler(logging.StreamHandler())
@@ -78,6 +83,10 @@ def run(arguments: list[str]) -> int:
         operands = values([name, *arguments[len(name.split()) :]])[1:]
         if operands and not command.operands:
             raise InputError(f"{name} takes only flags, not {operands[0]!r}. See --help.")
+        if name in _LONG:
+            from ca_keras import devices  # Only now, since it imports TensorFlow.
+
+            devices.announce(uses_all="strategy" in values and values.strategy != "default")
         # Outputs name their own disks, so what else runs out of room is a temporary file.
         with contextlib.redirect_stdout(sys.stderr), files.needing_room(tempfile.gettempdir()):
             result = command.run(values, operands)
@@ -131,8 +140,9 @@ def _json_pieces(data: dict[str, Any]) -> Iterator[str]:
 
 def _users_errors() -> tuple[type[Exception], ...]:
     """The errors that are a user's to mend. `tf.io.gfile` has its own in place of `OSError`."""
-    from tensorflow import errors
-
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    if errors is None:  # It has raised none then, and importing it takes seconds.
+        return InputError, OSError
     storage = errors.NotFoundError, errors.PermissionDeniedError, errors.FailedPreconditionError
     return InputError, OSError, errors.UnimplementedError, *storage
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from ca_keras.data import exif, gif
+from ca_keras.data.encoded import MAX_BYTES
 from ca_keras.data.exif import byte_values, number
 
 MAX_PIXELS = 120_000_000
-MAX_BYTES = 256 * 2**20
 FORMATS = "JPEG, PNG, BMP, GIF or still WebP"
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"})
 

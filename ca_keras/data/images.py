@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,8 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import progress
-from ca_keras.data import decoding, spooling, transcoding
+from ca_keras.data import decoding, encoded, spooling, transcoding
 from ca_keras.data.decoding import Shape
+from ca_keras.data.encoded import Encoded as Encoded
+from ca_keras.data.encoded import as_encoded as as_encoded
+from ca_keras.data.encoded import boxed as boxed
+from ca_keras.data.encoded import file_of as file_of
+from ca_keras.data.encoded import identity as identity
+from ca_keras.data.encoded import is_file as is_file
 from ca_keras.errors import InputError, some
 
 # Decoded pixels beyond this many bytes are kept in a temporary file and paged in as needed.
@@ -19,10 +24,6 @@ MEMORY_BUDGET = 2**30
 FORMATS = "JPEG, PNG, BMP, GIF, WebP, TIFF, HEIC or AVIF"
 SUFFIXES = decoding.SUFFIXES | {".tif", ".tiff", ".heic", ".heif", ".hif", ".avif"}
 _CHUNK_FILES, _CHUNK_BYTES = 256, 2**25
-
-Encoded = str | bytes
-"""An image file's content or path. A path that ends in `#xywh=X,Y,W,H` means that box in it."""
-_BOX = re.compile(r"#xywh=([0-9]+),([0-9]+),([0-9]+),([0-9]+)\Z")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,49 +33,13 @@ class Unreadable:
     reason: str
 
 
-def is_file(value: object) -> bool:
-    """Whether an input is an image file, by path or by content, rather than numbers."""
-    return isinstance(value, str | bytes | os.PathLike)
-
-
-def as_encoded(image: Encoded | os.PathLike[str]) -> Encoded:
-    """A path as plain text. Content stays as it is."""
-    return image if isinstance(image, bytes) else str(image)
-
-
-def boxed(path: str, box: transcoding.Box) -> str:
-    """The input that stands for a box in an image file."""
-    return f"{path}#xywh={','.join(map(str, box))}"
-
-
-def file_of(image: Encoded) -> Encoded:
-    """The input without its box."""
-    return image if isinstance(image, bytes) else _BOX.sub("", image)
-
-
 def content(image: Encoded) -> bytes:
     """Bytes for the decoder: the file's own, or a PNG of a box or of a format that it lacks.
 
     Raises `OSError` for a file that is missing or past a limit, or of which no PNG can be made.
     """
-    data, box = _stored(image)
+    data, box = encoded.stored(image)
     return transcoding.as_png(data, box) if box or transcoding.is_needed(data) else data
-
-
-def identity(image: Encoded) -> bytes:
-    """The file's own bytes and any box, which tell inputs apart without decoding them."""
-    data, box = _stored(image)
-    return data + boxed("", box).encode() if box else data
-
-
-def _stored(image: Encoded) -> tuple[bytes, transcoding.Box | None]:
-    if isinstance(image, bytes):
-        return image, None
-    path, box = file_of(image), _BOX.search(image)
-    if os.path.getsize(path) > decoding.MAX_BYTES:
-        raise OSError(0, f"it exceeds {decoding.MAX_BYTES >> 20} MiB")
-    with open(path, "rb") as file:
-        return file.read(), (int(box[1]), int(box[2]), int(box[3]), int(box[4])) if box else None
 
 
 def describe(image: Encoded, index: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from ca_keras.data import folders, notices
+from ca_keras.data import folders, notices, spooling
 from ca_keras.data.examples import Examples
 from ca_keras.data.parts import ready_made
 from ca_keras.errors import InputError, log, some
@@ -39,45 +39,50 @@ def read_records(
     """Reads the files and folders that the patterns match. The other arguments are feature keys.
 
     The input is the `image` file's bytes or, with `columns`, those numeric features. With
-    `target`, the first context names each example's task.
+    `target`, the first context names each example's task. Images go to a temporary file as they
+    are read, and features that are not used are not kept.
     """
     paths = {path: part for pattern in patterns for path, part in _files(pattern).items()}
     if not paths:
         raise InputError(f"No files match {some(patterns)}. Check the path.")
     task = [*contexts[:1]] if target else [label]
-    rows, parts = [], []
+    single = {*task, *(contexts or ["context"])} - {*columns, *target}
+    single |= set() if columns else {image}
+    firsts: dict[str, list[Any]] = {name: [] for name in {*task, *(contexts or ["context"])}}
+    inputs: list[Any] = []
+    spool, targets, parts, seen, several = spooling.Spool(), [], [], set(), set()
     for path, where, features in _features(sorted(paths)):
         if missing := [k for k in (*(columns or [image]), *task, *target) if not features.get(k)]:
             raise InputError(f"{where} lacks {some(missing)}. Its features: {some(features, 12)}.")
-        rows.append(features)
+        if not columns and isinstance(content := features[image][0], bytes):
+            features[image][0] = spool.add(content)
+        for name, column in firsts.items():
+            column.append((features.get(name) or [None])[0])
+        inputs.append(_numbers(features, columns) if columns else features[image][0])
+        targets.append(_numbers(features, target) if target else None)
         parts.append(paths[path])
-    if not contexts and any("context" in row for row in rows):
+        seen.update(features)
+        several.update(name for name in single if len(features.get(name, ())) > 1)
+    if not contexts and "context" in seen:
         contexts = ["context"]
-    if unknown := [name for name in contexts if not any(row.get(name) for row in rows)]:
+    if unknown := [name for name in contexts if all(value is None for value in firsts[name])]:
         raise InputError(f"No record has the context {some(unknown)}. Check its key.")
-
-    used = {*(columns or [image]), *task, *target, *contexts}
-    notices.passed_over(sorted({name for row in rows for name in row} - used), "feature(s)")
-    single = sorted(used - {*columns, *target})
-    several = [name for name in single if any(len(row.get(name, ())) > 1 for row in rows)]
-    notices.passed_over(several, "feature(s) from their second value on")
-
-    def first(name: str) -> list[Any]:
-        return [(row.get(name) or [None])[0] for row in rows]
-
-    def numbers(names: Sequence[str]) -> list[np.ndarray]:
-        return [np.concatenate([row[name] for name in names]) for row in rows]
-
+    notices.passed_over(sorted(seen - {*single, *columns, *target}), "feature(s)")
+    notices.passed_over(sorted(several), "feature(s) from their second value on")
     examples = Examples.from_arrays(
-        numbers(columns) if columns else first(image),
-        first(task[0]) if task else None,
-        targets=numbers(target) if target else None,
-        contexts={name: first(name) for name in contexts},
+        inputs,
+        firsts[task[0]] if task else None,
+        targets=targets if target else None,
+        contexts={name: firsts[name] for name in contexts},
         parts=parts if all(parts) else None,
     )
     one_each = columns and examples.input_shape == (len(columns),)
     named = tuple(columns) if one_each else ()
     return dataclasses.replace(examples, columns=named, target_names=tuple(target))
+
+
+def _numbers(features: dict[str, list[Any]], names: Sequence[str]) -> np.ndarray:
+    return np.concatenate([features[name] for name in names])
 
 
 def _is_record(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Arrays too large for memory, kept in temporary files that go with the process.
+"""Arrays and image files too large for memory, kept in temporary files that go with the process.
 
 A write to a memory map on a full disk kills the process, so room is always claimed first.
 """
@@ -6,12 +6,63 @@ A write to a memory map on a full disk kills the process, so room is always clai
 import contextlib
 import os
 import tempfile
+import threading
+import weakref
 from collections.abc import Iterator
 
 import numpy as np
 
 from ca_keras import files
 from ca_keras.errors import DiskFullError, InputError
+
+
+class Spool:
+    """Takes any number of files' contents in turn, and gives back a stand-in for each."""
+
+    def __init__(self) -> None:
+        with _needing_room():
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._lock, self._size = threading.Lock(), 0
+
+    def add(self, content: bytes) -> "Spooled":
+        """Writes the content to disk."""
+        rest = memoryview(content)
+        with self._lock, _needing_room():
+            self._file.seek(self._size)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            self._size += len(content)
+            return Spooled(self, self._size - len(content), len(content))
+
+    def read(self, start: int, size: int) -> bytes:
+        """Reads without a memory map, whose pages would count as the process's own."""
+        if hasattr(os, "pread"):  # It shares no position with a forked process.
+            return os.pread(self._file.fileno(), size, start)
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
+
+
+class Spooled:
+    """Content in a `Spool`, which `bytes` reads. It compares and pickles as that content."""
+
+    __slots__ = ("_size", "_spool", "_start")
+
+    def __init__(self, spool: Spool, start: int, size: int) -> None:
+        self._spool, self._start, self._size = spool, start, size
+
+    def __bytes__(self) -> bytes:
+        return self._spool.read(self._start, self._size)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, bytes | Spooled) and bytes(self) == bytes(other)
+
+    def __hash__(self) -> int:
+        return hash(bytes(self))
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return bytes, (bytes(self),)
 
 
 def mapped_zeros(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:

@@ -41,7 +41,8 @@ def read(
     values = itertools.chain([first], each)
     kind = np.uint8 if specs[0].dtype == tf.uint8 else np.float32
     numbers = (np.atleast_1d(np.asarray(value, kind)) for value in values)
-    store = list(values) if isinstance(first, bytes) else spooling.spooled(numbers)
+    is_encoded = isinstance(first, bytes)
+    store = list(map(spooling.Spool().add, values)) if is_encoded else spooling.spooled(numbers)
     if label is not None:
         fields[label] = _labels(fields[label], getattr(dataset, "class_names", None))
     if isinstance(store, list):

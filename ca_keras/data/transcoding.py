@@ -9,9 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ca_keras.data.decoding import MAX_PIXELS
-
-Box = tuple[int, int, int, int]
-"""Left, top, width and height, in pixels of the upright photo."""
+from ca_keras.data.encoded import Box
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "HEIF")

@@ -1,10 +1,10 @@
 """Embedding photos with a frozen backbone, once each."""
 
 import contextlib
-import hashlib
+import dataclasses
+import json
 import weakref
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
@@ -12,34 +12,57 @@ import tensorflow as tf
 
 from ca_keras import progress
 from ca_keras.data import images
+from ca_keras.data.encoded import digest as digest
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.errors import InputError
 from ca_keras.networks import identity, parts
 from ca_keras.networks.cache import Cache
+from ca_keras.networks.replicas import Replicas
 
 _BATCH, _CHUNK = 8, 64
-_TRACED: "weakref.WeakKeyDictionary[keras.Model, Callable]" = weakref.WeakKeyDictionary()
+# Each network's cache key, with a checksum of the weights that it had then.
+_KEYS: "weakref.WeakKeyDictionary[keras.Model, tuple[list[bytes], str, np.ndarray]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
-class Embedded(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Embedded:
     """What a backbone made of some photos.
 
     Attributes:
         features: `float32 [photos, features]`.
         patches: `uint8 [photos, patches, bytes]`, each patch's packed bits. There may be none.
         problems: The reason for each unreadable row.
+        digests: Each photo's `digest`.
     """
 
     features: np.ndarray
     patches: np.ndarray
     problems: dict[int, str]
+    digests: list[bytes] = dataclasses.field(default_factory=list)
+
+    def __iter__(self) -> Iterator:
+        return iter((self.features, self.patches, self.problems))
+
+    def as_inputs(self, examples: Examples, skip_unreadable: bool) -> Examples:
+        """The examples that were embedded, with the features as their inputs."""
+        files = examples.files if self.problems else []
+        return examples.with_inputs(self.features).without(self.problems, files, skip_unreadable)
 
 
 def embed(backbone: keras.Model, examples: Examples, *, skip_unreadable: bool = False) -> Examples:
-    """The examples with the backbone's features as their inputs."""
-    features, _, problems = embed_all(backbone, examples, with_patches=False)
-    files = examples.files if problems else []
-    return examples.with_inputs(features).without(problems, files, skip_unreadable)
+    """The examples with the backbone's features as their inputs. The feature cache keeps them.
+
+    In the scope of a `tf.distribute` strategy, its devices and workers share the photos out. Every
+    worker must make the same call, and gets all the features.
+
+    Args:
+        backbone: What `load_backbone` returns.
+        examples: The photos.
+        skip_unreadable: Leaves out photos that cannot be decoded, in place of naming them.
+    """
+    return embed_all(backbone, examples, with_patches=False).as_inputs(examples, skip_unreadable)
 
 
 def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool = True) -> Embedded:
@@ -51,58 +74,102 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
         images.allocate((len(examples), backbone.output_shape[-1]), np.float32),
         images.allocate((len(examples), *_layout(with_bits)["patches"].shape), np.uint8),
         {},
+        [],
     )
-    networks = parts.parts_of(backbone)
+    networks, replicas = parts.parts_of(backbone), Replicas()
     columns = np.split(found.features, np.cumsum(parts.widths_of(backbone))[:-1], axis=1)
+    _require_same_job(replicas, networks, examples)
     with (
         contextlib.ExitStack() as stack,
         progress.bar("Embedding", len(examples), "photo") as bar,
     ):
         caches = [stack.enter_context(contextlib.closing(cache_of(part))) for part in networks]
-        for start in range(0, len(examples), _CHUNK):
-            chunk = _Chunk(examples.store[examples.rows[start : start + _CHUNK]])
-            rows = slice(start, start + _CHUNK)
-            for network, cache, features in zip(networks, caches, columns, strict=True):
-                outputs = chunk.through(network, cache)
-                features[rows] = outputs["features"]
-                if network is with_bits:
-                    found.patches[rows] = outputs["patches"]
-            found.problems.update((start + row, why) for row, why in sorted(chunk.problems.items()))
-            bar.update(len(chunk.digests))
+        # In each round, every worker takes one chunk and then hears of the others'.
+        for first in range(0, len(examples), _CHUNK * replicas.workers):
+            own = examples.rows[first + _CHUNK * replicas.worker :][:_CHUNK]
+            done = _Chunk(examples.store[own], replicas).through_all(networks, caches)
+            for worker, chunk in enumerate(replicas.gather(done)):
+                start, digests = len(found.digests), [*map(bytes.fromhex, chunk["digests"])]
+                rows = slice(start, start + len(digests))
+                problems = {row: str(why) for row, why in enumerate(chunk["problems"]) if why}
+                for index, network in enumerate(networks):
+                    outputs = chunk[f"outputs_{index}"]
+                    columns[index][rows] = outputs["features"]
+                    if network is with_bits:
+                        found.patches[rows] = outputs["patches"]
+                    if worker != replicas.worker:
+                        _keep(caches[index], digests, outputs, problems)
+                found.problems.update((start + row, why) for row, why in problems.items())
+                found.digests.extend(digests)
+                bar.update(len(digests))
     if not np.isfinite(found.features.sum(axis=1)).all():
         raise InputError("The backbone gives features that are not finite. Check its weights.")
     return found
 
 
-def digest(photo: images.Encoded | np.ndarray) -> bytes:
-    """16 bytes that stand for a photo's content. Empty for a file that cannot be opened."""
-    try:
-        content = photo.tobytes() if isinstance(photo, np.ndarray) else images.identity(photo)
-    except OSError:
-        return b""
-    return hashlib.sha256(content).digest()[:16]
-
-
 def cache_of(network: keras.Model) -> Cache:
     """The cache of one part of a backbone."""
-    shape = (1, *network.input_shape[1:])
-    probe = np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape)
-    features, bits = parts.describe(network, tf.constant(probe))
-    sizes = "x".join(map(str, (*shape[1:], *bits.shape[1:])))
-    return Cache(f"{identity.weights_digest(network)}-{sizes}", features.numpy())
+    return Cache(*_key(network))
+
+
+def _key(network: keras.Model) -> tuple[str, np.ndarray]:
+    """The digest and the probe, which are slow, and so are made again only for changed weights."""
+    with tf.device("/CPU:0"):
+        flat = (tf.reshape(weight, [1, -1]) for weight in network.weights)
+        checksums = [tf.fingerprint(weight).numpy().tobytes() for weight in flat]
+    if network not in _KEYS or _KEYS[network][0] != checksums:
+        shape = (1, *network.input_shape[1:])
+        probe = np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape)
+        features, bits = parts.describe(network, tf.constant(probe))
+        sizes = "x".join(map(str, (*shape[1:], *bits.shape[1:])))
+        _KEYS[network] = checksums, f"{identity.weights_digest(network)}-{sizes}", features.numpy()
+    return _KEYS[network][1:]
+
+
+def _require_same_job(
+    replicas: Replicas, networks: Sequence[keras.Model], examples: Examples
+) -> None:
+    if replicas.workers > 1:
+        own = json.dumps([examples.fingerprint(False), [_key(part)[0] for part in networks]])
+        if any(other["job"] != own for other in replicas.gather({"job": np.array(own)})):
+            raise InputError(
+                "The workers were given different photos or backbones. Give each the same flags, "
+                "and the same copy of the data."
+            )
+
+
+def _keep(
+    cache: Cache, digests: Sequence[bytes], outputs: np.ndarray, problems: dict[int, str]
+) -> None:
+    """Adds another worker's outputs, so that any of the machines can go on alone."""
+    known = cache.get(digests)
+    rows = (row for row, key in enumerate(digests) if key not in known and row not in problems)
+    cache.put({digests[row]: outputs[row].tobytes() for row in rows})
 
 
 class _Chunk:
     """Some photos, each decoded only if a network needs it, and at most once."""
 
-    def __init__(self, photos: np.ndarray) -> None:
+    def __init__(self, photos: np.ndarray, replicas: Replicas) -> None:
+        self._replicas = replicas
         self._photos, self.digests = photos, [digest(photo) for photo in photos]
         self._pixels: dict[int, np.ndarray] = (
             {} if photos.dtype == object else dict(enumerate(photos))
         )
         self.problems: dict[int, str] = {}
 
-    def through(self, network: keras.Model, cache: Cache) -> np.ndarray:
+    def through_all(
+        self, networks: Sequence[keras.Model], caches: Sequence[Cache]
+    ) -> dict[str, np.ndarray]:
+        """Each network's outputs, and the digests and problems, as arrays that can be sent."""
+        pairs = enumerate(zip(networks, caches, strict=True))
+        return {
+            **{f"outputs_{index}": self._through(*pair) for index, pair in pairs},
+            "digests": np.array([key.hex() for key in self.digests]),
+            "problems": np.array([self.problems.get(row, "") for row in range(len(self.digests))]),
+        }
+
+    def _through(self, network: keras.Model, cache: Cache) -> np.ndarray:
         """One record of the network's `_layout` per photo, of zeros where it is unreadable."""
         outputs, cached = np.zeros(len(self.digests), _layout(network)), cache.get(self.digests)
         missing = []
@@ -112,10 +179,13 @@ class _Chunk:
             else:
                 missing.append(row)
         readable = self._decode(missing, network.input_shape[1:])
-        for start in range(0, len(readable), _BATCH):
-            rows = readable[start : start + _BATCH]
-            pixels = as_model_inputs(np.array([self._pixels[row] for row in rows]))
-            outputs["features"][rows], bits = _traced(network)(pixels)
+        batches = [readable[start : start + _BATCH] for start in range(0, len(readable), _BATCH)]
+        pixels = [
+            as_model_inputs(np.array([self._pixels[row] for row in rows])) for rows in batches
+        ]
+        described = self._replicas.describe(network, pixels)
+        for rows, (features, bits) in zip(batches, described, strict=True):
+            outputs["features"][rows] = features
             outputs["patches"][rows] = np.packbits(bits.numpy(), axis=-1)
             cache.put({self.digests[row]: outputs[row].tobytes() for row in rows})
         return outputs
@@ -139,14 +209,3 @@ def _layout(network: keras.Model | None) -> np.dtype:
     features, *sketch = shapes
     count, bits = sketch[0] if sketch else (0, 0)
     return np.dtype([("features", "<f4", features), ("patches", "u1", (count, bits // 8))])
-
-
-def _traced(network: keras.Model) -> Callable[[np.ndarray], tuple[tf.Tensor, tf.Tensor]]:
-    if network not in _TRACED:
-        model = weakref.proxy(network)
-        _TRACED[network] = tf.function(
-            lambda pixels: parts.describe(model, pixels),
-            input_signature=[tf.TensorSpec(network.input_shape)],
-            autograph=False,
-        )
-    return _TRACED[network]

@@ -4,6 +4,7 @@ import sqlite3
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import ca_keras as ca
 from ca_keras.data import images
@@ -56,3 +57,40 @@ def test_a_bad_cache_costs_only_time(damage, tmp_path, monkeypatch):
     with damage(*tmp_path.iterdir()) or contextlib.nullcontext():
         found = embedding.embed(backbone, examples).inputs()
     np.testing.assert_array_equal(found, expected)
+
+
+def test_changed_weights_get_another_cache_and_unchanged_ones_no_second_digest(monkeypatch):
+    backbone, examples = helpers.backbone(), helpers.patterns(2, 2)
+    first = embedding.embed_all(backbone, examples)
+    assert first.digests == [embedding.digest(pixels) for pixels in examples.store]
+    with monkeypatch.context() as patch:
+        patch.delattr(embedding.identity, "weights_digest")
+        embedding.embed(backbone, examples)
+    backbone.weights[0].assign(2 * backbone.weights[0])
+    np.testing.assert_allclose(embedding.embed(backbone, examples).inputs(), 2 * first.features)
+
+
+def test_two_devices_give_the_features_of_one(mirrored, tmp_path, monkeypatch):
+    class Placed(keras.Layer):
+        def call(self, x):
+            if (context := tf.distribute.get_replica_context()) and not tf.executing_eagerly():
+                used.add(tf.get_static_value(context.replica_id_in_sync_group).item())
+            return x
+
+    examples, used = helpers.patterns(17, 5), set()
+    expected = embedding.embed(helpers.backbone(), examples).inputs()
+    monkeypatch.setenv("CA_KERAS_CACHE", str(tmp_path))
+    with mirrored.scope():
+        found = embedding.embed(helpers.backbone(Placed()), examples).inputs()
+    assert used == {0, 1}
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_digests_and_mistakes_need_no_tensorflow():
+    code = """if True:
+        import sys
+        from ca_keras.cli import main
+        from ca_keras.data.encoded import digest
+        print(len(digest(b"photo")), OSError in main._users_errors(), "tensorflow" in sys.modules)
+    """
+    assert helpers.finish(helpers.python("-c", code)).split() == ["16", "True", "False"]
