@@ -41,7 +41,7 @@ def run_example(name, monkeypatch, *arguments):
 
 def test_warm_up_records_are_requests_that_succeed(served, tmp_path):
     (tmp_path / "assets.extra").mkdir()
-    warmup.write(tmp_path, json.loads((VERSION / "assets.extra" / "ca_keras.json").read_text()))
+    warmup.write(tmp_path, warmup.read(str(VERSION)))
     records = tf.data.TFRecordDataset(str(tmp_path / warmup.FILE)).as_numpy_iterator()
     requests = [prediction_log_pb2.PredictionLog.FromString(r).predict_log.request for r in records]
     assert {request.model_spec.signature_name for request in requests} == set(served.signatures)
