@@ -6,13 +6,15 @@ from typing import Any
 from absl import flags
 
 from ca_keras.cli.command import Flags
-from ca_keras.data import notices
+from ca_keras.data import archives, notices
 from ca_keras.data.examples import Examples
 from ca_keras.data.reading import read_examples
 from ca_keras.datasets import registry
 from ca_keras.errors import InputError
 
-FORMS = "A folder class/image or context/class/image, a CSV manifest or table, or TFRecords."
+FORMS = "A folder class/image or context/class/image, a CSV file, an .npz file or TFRecords."
+NAMING = "target", "context", "condition", "columns", "image_key", "label_key", "input_key", "order"
+"""The flags that name columns, features or arrays."""
 
 
 def define(values: Flags) -> None:
@@ -30,22 +32,31 @@ def define_columns(values: Flags) -> None:
         "condition", None, "The column that tells a task's recordings apart.", values
     )
     flags.DEFINE_list("columns", [], "A table's inputs. By default its other numbers.", values)
+    text = "The array of an .npz file with the inputs. By default the only one with several axes."
+    flags.DEFINE_string("input_key", None, text, values)
+    text = "The array of an .npz file that says when each example was recorded."
+    flags.DEFINE_string("order", None, text, values)
     define_keys(values)
 
 
 def define_keys(values: Flags) -> None:
     """Defines the flags that every reader of photos takes."""
     flags.DEFINE_string("image_key", "image", "The feature of TFRecords with the image.", values)
-    flags.DEFINE_string("label_key", "label", "The feature of TFRecords with the label.", values)
+    flags.DEFINE_string("label_key", "label", "The feature or array with the label.", values)
     text = "In context/class/image, a class keeps its name across contexts."
     flags.DEFINE_bool("same_classes", False, text, values)
     flags.DEFINE_bool("skip_unreadable", False, "Leaves out unreadable images.", values)
 
 
-def read(values: Flags, path: str | None, reading: Mapping[str, Any] | None = None) -> Examples:
-    """The examples at a path. `reading` has a run's columns, for the flags that were not given."""
+def read(
+    values: Flags,
+    path: str | None,
+    reading: Mapping[str, Any] | None = None,
+    keys: Mapping[str, str] | None = None,
+) -> Examples:
+    """The examples at a path. A run's `reading` and `keys` serve for flags that were not given."""
     given = values.flag_values_dict()
-    names = ("target", "context", "condition", "columns", "image_key", "label_key", "same_classes")
+    names = (*NAMING, "same_classes")
     chosen = {name: given[name] for name in names if given.get(name) and values[name].present}
     if given.get("dataset"):
         size = given.get("image_size") or (224 if given.get("preset") == "paper" else 32)
@@ -53,6 +64,8 @@ def read(values: Flags, path: str | None, reading: Mapping[str, Any] | None = No
         notices.unused_flags("--dataset", **chosen)
         examples = registry.load_dataset(values.dataset, path, context=context, frame_size=size)
     elif path:
+        if keys and archives.is_archive(path):
+            reading = {**(reading or {}), **archives.keys_in(path, keys)}
         examples = read_examples(path, **{**(reading or {}), **chosen})
     else:
         raise InputError("Name the examples with --data or --dataset.")

@@ -98,6 +98,16 @@ def as_parts(column: Any) -> np.ndarray:
     return np.array([parts[name] for name in names], str)
 
 
+def as_times(column: Any) -> np.ndarray:
+    """Numbers or dates as `float64`, since `float32` could not tell Unix times apart."""
+    values = np.ravel(column)
+    if values.dtype.kind not in "iufmM" or len(values) != len(column):
+        raise InputError(f"The order must be one number or date per example, not {values.dtype}.")
+    for row in np.flatnonzero(~np.isfinite(values)):
+        raise InputError(f"The order of example {row} is missing. Fill it in or drop it.")
+    return values.astype(np.float64)
+
+
 def finite(values: Any, what: str) -> np.ndarray:
     """The values as `float32`. One that is no finite number is refused."""
     try:

@@ -41,6 +41,9 @@ class Examples:
         target_names: The names of its target columns.
         source: The name that `load_dataset` knows these examples by, which picks their presets.
         published_splits: `parts` by the kind of split, "context" or "class", for a named source.
+        order: `float64 [examples]`, when each was recorded. Where given, an episode takes a
+            class's support from its earliest examples and its queries from later ones.
+        keys: For an `.npz` file, the arrays that were read, by the argument that names each.
     """
 
     store: np.ndarray
@@ -55,6 +58,8 @@ class Examples:
     target_names: tuple[str, ...] = ()
     source: str = ""
     published_splits: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    order: np.ndarray | None = None
+    keys: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_arrays(
@@ -66,6 +71,7 @@ class Examples:
         contexts: Column | Mapping[str, Column] | None = None,
         parts: Column | None = None,
         conditions: Column | None = None,
+        order: Column | None = None,
     ) -> Examples:
         """Makes examples from columns of equal length, which are matched by position.
 
@@ -78,13 +84,15 @@ class Examples:
                 and all else is discrete. None, NaN and "" mean unknown.
             parts: "train", "val" or "test" for each example, to fix the split.
             conditions: For regression, what tells a task's recordings apart.
+            order: Numbers or dates that say when each example was recorded. An episode's support
+                and queries are then never neighbours in time.
         """
         store, columns = arrays.as_store(inputs)
         if labels is None and targets is None:
             raise InputError("Give labels for classification, or targets for regression.")
         named = arrays.by_name(contexts, "context")
         given = {"labels": labels, "targets": targets, "parts": parts, "conditions": conditions}
-        for name, column in [*given.items(), *named.items()]:
+        for name, column in [*given.items(), ("places in the order", order), *named.items()]:
             if column is not None and len(column) != len(store):
                 raise InputError(f"There are {len(store)} inputs but {len(column)} {name}.")
         target_names = arrays.column_names(targets)
@@ -116,6 +124,7 @@ class Examples:
             else encode(arrays.as_names(conditions, "condition"))[0],
             columns=columns,
             target_names=target_names,
+            order=None if order is None else arrays.as_times(order),
         )
 
     @classmethod
@@ -194,6 +203,7 @@ class Examples:
             contexts=tuple(context.take(rows) for context in self.contexts),
             parts=None if self.parts is None else self.parts[rows],
             conditions=None if self.conditions is None else self.conditions[rows],
+            order=None if self.order is None else self.order[rows],
             published_splits={by: parts[rows] for by, parts in self.published_splits.items()},
         )
 
@@ -257,7 +267,7 @@ class Examples:
             "number of examples": len(self),
             "number of classes": len(self.class_names),
             "class names": _digest(np.array(self.class_names)),
-            "labels": _digest(self.labels, self.targets, self.conditions),
+            "labels": _digest(self.labels, self.targets, self.conditions, self.order),
             "contexts": _digest(*(context.values for context in self.contexts)),
             "split": _digest(self.parts),
             "inputs": content.hexdigest()[:16],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ca_keras import files
-from ca_keras.data import folders, notices, records
+from ca_keras.data import archives, folders, notices, records
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
 
@@ -22,28 +22,46 @@ def read_examples(
     image_key: str = "image",
     label_key: str = "label",
     same_classes: bool = False,
+    input_key: str | None = None,
+    order: str | None = None,
 ) -> Examples:
-    """Reads a folder of images, a CSV manifest or table, or TFRecords. Images are not decoded yet.
+    """Reads a folder of images, a CSV file, an `.npz` file or TFRecords. No image is decoded yet.
 
     A file, column or argument that is not used is named in a warning of the logger `ca_keras`.
 
     Args:
         path: A folder `class/image` or `context/class/image`, or one with such folders named
-            `train`, `val` and `test`; a CSV file; or TFRecords as a file, a folder, a glob
-            pattern or a list of patterns, which may name a bucket.
+            `train`, `val` and `test`; a CSV file; an `.npz` file, whose arrays serve as columns;
+            or TFRecords as a file, a folder, a glob pattern or a list of patterns, which may name
+            a bucket.
         context: The columns or features that hold contexts. By default `context`, if present.
         target: The columns or features to regress. A CSV file without a `path` column is then a
             table of numeric inputs, in which rows that share the first context make one task.
         condition: For regression, the column that tells a task's recordings apart.
         columns: The input columns or features. By default a table's other columns of numbers.
         image_key: The feature of TFRecords that holds an image file.
-        label_key: The feature that holds its label.
+        label_key: The feature or array that holds the label.
         same_classes: In `context/class/image`, a class keeps its name across contexts.
+        input_key: The array that holds the inputs. By default the only one with several axes.
+        order: The array that says when each example was recorded.
     """
     contexts, targets, inputs = (
         [names] if isinstance(names, str) else list(names) for names in (context, target, columns)
     )
     keys = {"image_key": image_key != "image", "label_key": label_key != "label"}
+    if archives.is_archive(path):
+        keys["label_key"] &= bool(targets)
+        notices.unused_flags("these arrays", columns=inputs, same_classes=same_classes, **keys)
+        return archives.read_archive(
+            files.existing(str(path), "The data"),
+            input_key=input_key,
+            label_key=label_key,
+            targets=targets,
+            contexts=contexts,
+            condition=condition,
+            order=order,
+        )
+    notices.unused_flags("anything but an .npz file", input_key=input_key, order=order)
     if not isinstance(path, str | os.PathLike) or records.are_named_by(os.fspath(path)):
         keys = {
             "image_key": keys["image_key"] and bool(inputs),
@@ -67,7 +85,10 @@ def read_examples(
         notices.unused_flags("a folder", condition=condition, columns=inputs, **keys)
         return folders.read_folder(source, same_classes)
     if source.suffix.lower() not in SHEET_SUFFIXES:
-        raise InputError(f"{path} is not a folder, a .csv file or TFRecords. Save sheets as CSV.")
+        raise InputError(
+            f"{path} is not a folder, a .csv file or TFRecords, nor an .npz file. Save sheets as "
+            "CSV, and arrays with numpy.savez."
+        )
     notices.unused_flags("a CSV file", same_classes=same_classes, **keys)
     return _read_csv(source, contexts, targets, condition, inputs)
 

@@ -19,7 +19,8 @@ def save_examples(examples: Examples, stem: Path) -> None:
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(examples), 256):
             file.write(examples.store[examples.rows[start : start + 256]].tobytes())
-    arrays = {name: getattr(examples, name) for name in ("labels", "targets", "conditions")}
+    columns = "labels", "targets", "conditions", "order"
+    arrays = {name: getattr(examples, name) for name in columns}
     arrays |= {f"context_{i}": context.values for i, context in enumerate(examples.contexts)}
     notes = {
         "class_names": examples.class_names,
@@ -57,4 +58,5 @@ def load_examples(stem: Path) -> Examples:
         ),
         conditions=arrays.get("conditions"),
         columns=tuple(notes["columns"]),
+        order=arrays.get("order"),
     )

@@ -79,6 +79,15 @@ def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
     return body
 
 
+def standardising(sample: np.ndarray, least: float = 0.0) -> keras.Layer:
+    """Scales the last axis like the sample's. A deviation below `least` counts as that."""
+    rows = sample.reshape(-1, sample.shape[-1])
+    mean, deviation = rows.mean(0, np.float64), np.maximum(rows.std(0, np.float64), least)
+    # Normalization would not divide by less than 1e-7, and magnetic fields in tesla are less.
+    scale = 1 / np.where(deviation > 1e-7 * abs(mean), deviation, np.where(mean, abs(mean), 1))
+    return layers.Rescaling(scale.tolist(), (-scale * mean).tolist(), dtype=keras.config.floatx())
+
+
 def _standardising(rows: np.ndarray, variance: list[float]) -> list[keras.Layer]:
     """In full precision under any policy, since raw values may not fit 16 bits."""
     mean, dtype = rows.mean(axis=0).tolist(), keras.config.floatx()
