@@ -202,3 +202,13 @@ class InPython(keras.Layer):
 
     def compute_output_shape(self, shape):
         return shape
+
+
+def vectors(shift=4.0, crossed=True, classes=30, width=12):
+    """Classes as points, moved by their camera. Training classes are seen by one camera each."""
+    rng, labels = np.random.default_rng(0), np.repeat(range(classes), 12)
+    parts = np.array(["train", "train", "train", "val", "test"])[labels % 5]
+    cameras = np.where((parts != "train") & crossed, np.arange(len(labels)), labels // 5) % 3
+    inputs = rng.normal(size=(classes, width))[labels] + rng.normal(0, 0.3, (len(labels), width))
+    inputs += shift * np.eye(width)[cameras]
+    return ca.Examples.from_arrays(inputs, labels, contexts=cameras, parts=parts)

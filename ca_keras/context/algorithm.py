@@ -26,7 +26,10 @@ class Host(Protocol):
         """Applies them."""
 
     def outer_step_size(self) -> tf.Tensor:
-        """α."""
+        """α. The outer schedule acts either here or in `adversarial_step`, and not in both."""
+
+    def as_head_reads(self, features: tf.Tensor) -> tf.Tensor:
+        """The body's features without what the head ignores."""
 
     def adversarial_step(
         self, weights: Weights, slopes: Weights, state: AdamState, outer_rate: tf.Tensor
@@ -72,7 +75,8 @@ def context_agnostic_step(
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch((phi_bar, psi["psi"]))
                 features, _ = host.pure(start | phi_bar, inputs, mode.reseeded(step))
-                loss, found = adversary.objective(features[0], psi["psi"], contexts)
+                read = host.as_head_reads(features[0])
+                loss, found = adversary.objective(read, psi["psi"], contexts)
             slopes = gradients(tape, loss, {**phi_bar, "psi": psi["psi"]})
             psi = adversary.descend(psi, slopes.pop("psi"))
             phi_bar, phi_bar_state = host.adversarial_step(phi_bar, slopes, phi_bar_state, rate)

@@ -15,8 +15,3 @@ class BuiltModel(keras.Model):
 def layers_of(model: keras.Layer) -> list[keras.Layer]:
     """The model and every layer in it, also those inside custom layers."""
     return model._flatten_layers()
-
-
-def schedule_of(optimiser: keras.Optimizer) -> Any:
-    """The optimiser's schedule, or None if its learning rate is constant."""
-    return optimiser._learning_rate if callable(optimiser._learning_rate) else None

@@ -7,17 +7,11 @@ import numpy as np
 from ca_keras.context.probing import can_read, read_context
 from ca_keras.training.run import Run
 
-_VALUES_AT_ONCE = 2**21
-
 
 def training_features(run: Run) -> np.ndarray:
-    """The initialisation's features for the run's sample of its training examples."""
-    sample = run.training_sample
-    # Mixed batches, so that batch norm cannot subtract what one context's examples share.
-    order = np.random.default_rng(0).permutation(len(sample))
-    batches = np.array_split(order, -(-sample.store.size // _VALUES_AT_ONCE))
-    found = [run.learner.features(sample.inputs(rows)) for rows in batches if len(rows)]
-    return np.concatenate(found)[np.argsort(order)]
+    """The features of the run's sample of its training examples, as its head reads them."""
+    features = run.learner.features(run.training_sample.inputs())
+    return np.asarray(run.learner.as_head_reads(features))
 
 
 def probe(run: Run, features: np.ndarray | None = None) -> list[dict[str, Any]]:

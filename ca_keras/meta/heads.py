@@ -43,6 +43,10 @@ class Head(keras.Layer):
         sums = tf.matmul(_unit(features, -1), targets, transpose_a=True)
         return {KERNEL: _unit(sums, -2), BIAS: tf.zeros_like(targets[:, :1])}
 
+    def relevant(self, features: tf.Tensor) -> tf.Tensor:
+        """What `outputs` depends on. Where lengths do not count, a feature is about 1 in size."""
+        return features if self.units else _unit(features, -1) * features.shape[-1] ** 0.5
+
     def outputs(self, weights: Weights, features: tf.Tensor) -> tf.Tensor:
         """Maps `[tasks, examples, features]` to `[tasks, examples, outputs]`."""
         if self.units is None:

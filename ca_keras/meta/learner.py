@@ -23,6 +23,8 @@ from ca_keras.meta.heads import Head
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying, loading
 
+_VALUES_AT_ONCE = 2**21
+
 
 class Update(NamedTuple):
     """What a group of tasks asks of the outer step. Every tensor has the task axis first.
@@ -137,10 +139,8 @@ class Learner(keras_internals.BuiltModel):
         return {name: weights[name] - outer_rate * slopes[name] for name in slopes}, state
 
     def outer_step_size(self) -> tf.Tensor:
-        """The α of the context-agnostic update: the outer rate as a share of its first value."""
-        if (schedule := keras_internals.schedule_of(self.optimizer)) is None:
-            return tf.ones([])
-        return tf.math.divide_no_nan(self.optimizer.learning_rate, schedule(0))
+        """The α of the context-agnostic update. It is 1, as `adversarial_step` has the schedule."""
+        return tf.ones([])
 
     # What a subclass uses.
 
@@ -309,8 +309,17 @@ class Learner(keras_internals.BuiltModel):
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """The initialisation's `[examples, features]`, with these inputs' own batch statistics."""
-        weights = for_tasks(self._current_weights(), 1)
-        return self.pure(weights, tf.cast(inputs[None], self.compute_dtype), Mode())[0][0].numpy()
+        weights, found = for_tasks(self._current_weights(), 1), []
+        # Mixed batches, so that batch norm cannot subtract what one context's examples share.
+        order = np.random.default_rng(0).permutation(len(inputs))
+        for rows in np.array_split(order, min(-(-inputs.size // _VALUES_AT_ONCE), len(order))):
+            batch = tf.cast(inputs[rows][None], self.compute_dtype)
+            found.append(self.pure(weights, batch, Mode())[0][0])
+        return np.concatenate(found)[np.argsort(order)]
+
+    def as_head_reads(self, features: tf.Tensor) -> tf.Tensor:
+        """The features without what the head ignores, for the adversary and the probe."""
+        return self.head.relevant(features)
 
     def _support_targets(self, support: Examples) -> np.ndarray:
         names = support.class_names

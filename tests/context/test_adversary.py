@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -28,6 +29,7 @@ def test_the_update_is_the_baselines_plus_lambda_times_an_ascent_of_the_context_
         learner, body, psi = learner_with(adversary), helpers.body(), adversary.psi.numpy()
         with tf.GradientTape() as tape:
             features = body(batch["context_inputs"].reshape(8, 8, 8, 3), training=True)
+            features = tf.math.l2_normalize(features, 1) * features.shape[1] ** 0.5
             truth = batch["context_targets"].ravel().astype(int)
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
                 truth, features @ psi[:-1] + psi[-1]
@@ -42,6 +44,28 @@ def test_the_update_is_the_baselines_plus_lambda_times_an_ascent_of_the_context_
         )
         for own, baseline, slope in found:
             np.testing.assert_allclose(own - baseline, weight * 1e-3 * slope, atol=2e-7)
+
+
+def test_under_maml_the_outer_schedule_acts_on_the_adversarys_update_once():
+    examples, norms = helpers.vectors(), []
+    batch = ca.Episodes(examples, meta_batch=1, context_examples=8).batch(0)
+    for share in (1.0, 0.25):
+        adversary = ca.ContextAdversary.of(examples, steps=1, batch_size=8)
+        dense = keras.layers.Dense(6, kernel_initializer=keras.initializers.HeNormal(0))
+        body = keras.Sequential([keras.Input((12,)), dense])
+        learner = ca.MAML(body, adversary=adversary, execution="graph")
+        rates = keras.optimizers.schedules.PiecewiseConstantDecay([0], [0.1, 0.1 * share])
+        learner.compile(keras.optimizers.Adam(rates))
+        learner.optimizer.iterations.assign(1)
+        norms.append(float(learner.train_step(batch)["context_update_norm"]))
+    assert norms[1] == pytest.approx(0.25 * norms[0], rel=1e-3)
+
+
+@pytest.mark.parametrize(("ways", "counts"), [(None, False), (5, True)])
+def test_lengths_reach_the_adversary_only_if_the_head_reads_them(ways, counts):
+    learner = ca.MAML(helpers.dense_body(), ways=ways)
+    short, long = learner.as_head_reads(tf.constant([[1.0, 2], [3, 6]])).numpy()
+    assert np.allclose(short, long) != counts
 
 
 def test_the_adversary_persists_and_learns_every_kind_of_context():
