@@ -14,6 +14,14 @@ def whitening(spread: np.ndarray, shrinkage: float) -> np.ndarray:
     return axes * gains @ axes.T
 
 
+def within_classes(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row less the mean of its class."""
+    spread = rows.astype(np.float64)
+    for label in np.unique(labels):
+        spread[labels == label] -= spread[labels == label].mean(axis=0)
+    return spread
+
+
 def ridge(gram: np.ndarray, right: np.ndarray, penalty: float) -> np.ndarray:
     """Solves `(gram + penalty * I) w = right`.
 

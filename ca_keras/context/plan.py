@@ -7,10 +7,11 @@ parts that the settings leave open. Episodes and learners only carry the plan ou
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from ca_keras.context import probing, swapping, within
+from ca_keras.context import erasing, judging, probing, swapping, within
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log
 
@@ -22,6 +23,10 @@ _SHORTCUT_FROM = 0.5
 # Swapping every episode gains no more against a shortcut, and costs a point where there is none.
 _SHARE_SWAPPED = 0.5
 _EXAMPLES_PROBED = 1000
+_CANNOT_JUDGE = (
+    "Validation cannot judge whether the context is a shortcut or part of the class. That takes "
+    f"{judging.FEWEST_CLASSES} validation classes with examples from two contexts each."
+)
 
 
 class Asked(Protocol):
@@ -33,6 +38,8 @@ class Asked(Protocol):
     def within_context(self) -> float | None: ...
     @property
     def swap_context(self) -> float | None: ...
+    @property
+    def erase_context(self) -> bool | None: ...
     @property
     def context_weight(self) -> float: ...
     @property
@@ -54,6 +61,8 @@ class Plan:
         readability: The R² of the context, read from the inputs, if the choice rested on it.
         notes: Sentences on why the plan is as it is, and on parts that the data cannot serve.
         estimated: Whether a run without a stored plan may have been trained under another.
+        erase_context: Whether the contexts are erased from the features.
+        forced: Whether `train` would have done nothing, and a comparison needed something to test.
     """
 
     within_context: float = 0.0
@@ -62,15 +71,25 @@ class Plan:
     readability: float | None = None
     notes: tuple[str, ...] = ()
     estimated: bool = False
+    erase_context: bool = False
+    forced: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(self.notes))
+
+    @property
+    def acts(self) -> bool:
+        """Whether it changes anything."""
+        return any(
+            (self.within_context, self.swap_context, self.context_weight, self.erase_context)
+        )
 
     def describe(self) -> str:
         """The plan and its reasons, for people."""
         parts = {
             "{:.0%} of training episodes are drawn within one context": self.within_context,
             "{:.0%} of training episodes swap the looks of contexts": self.swap_context,
+            "the contexts are erased from the features": self.erase_context,
             "an adversary of weight {:g} keeps contexts out of the features": self.context_weight,
         }
         changes = "; ".join(text.format(value) for text, value in parts.items() if value)
@@ -82,9 +101,31 @@ class Plan:
         log.info("Context plan: %s", self.describe())
 
 
-def resolve(asked: Asked, train: Examples) -> Plan:
-    """The plan for these training examples."""
-    plan = _chosen(asked, train)
+def resolve(
+    asked: Asked, train: Examples, validation: Examples | None = None, must_act: bool = False
+) -> Plan:
+    """The plan for these examples. With `must_act`, one that would do nothing is forced on."""
+    is_open = asked.within_context is None and asked.erase_context is None and bool(train.contexts)
+    if is_open and validation is not None and train.targets is None:
+        plan = _judged(asked, train, judging.sample_of(validation))
+    else:
+        plan = _chosen(asked, train)
+    if must_act and not plan.acts:
+        note = (
+            "train would therefore do nothing with them. To test them, this run forces their use."
+        )
+        plan = dataclasses.replace(
+            plan,
+            within_context=float(asked.within_context is None),
+            erase_context=asked.erase_context is None and _is_erasable(train),
+            notes=(*plan.notes, note),
+            forced=True,
+        )
+    if plan.erase_context and not erasing.directions_for(train.contexts, _width(train)):
+        raise InputError(
+            "--erase_context needs two features, and training examples that differ in a context. "
+            "Drop it, or add such examples."
+        )
     return dataclasses.replace(plan, notes=(*plan.notes, *_idle_parts(plan, asked, train)))
 
 
@@ -110,15 +151,47 @@ def forced_settings(given: Mapping[str, Any], examples: Examples) -> dict[str, A
     if given.get("context_weight"):
         remedy = "Drop it or --nocontext" if examples.contexts else "Drop it, or add them"
         raise InputError(f"--context_weight needs context labels. {remedy}.")
-    episodes = {"within_context": 0.0, "swap_context": None} if given.get("nocontext") else {}
+    if given.get("erase_context") and not given.get("nocontext"):
+        raise InputError("--erase_context needs context labels. Drop it, or add them.")
+    episodes = (
+        {"within_context": 0.0, "swap_context": None, "erase_context": None}
+        if given.get("nocontext")
+        else {}
+    )
     return {"context_weight": 0.0, **episodes}
 
 
-def paired_settings(asked: Asked) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a comparison changes in the settings of its runs with and without context labels."""
-    # Left to choose, `resolve` might ignore the contexts, and the pair would be one run twice.
-    aware = {"within_context": 1.0} if asked.within_context is None else {}
-    return aware, {"nocontext": True, "context_weight": None}
+def _judged(asked: Asked, train: Examples, validation: Examples) -> Plan:
+    """The better plan on validation classes or, where they cannot tell, the probe's."""
+    if not judging.can_judge(validation):
+        plan, note = _chosen(asked, train), _CANNOT_JUDGE
+        return dataclasses.replace(plan, notes=(note, *plan.notes))
+    if not _is_erasable(train):
+        return _chosen(asked, train)
+    found = judging.trial(train, validation)
+    note = (
+        f"In validation, an example was nearer to its class in another context than to another "
+        f"class {found.plain:.1%} of the time as it is, and {found.erased:.1%} with the contexts "
+        f"erased. The standard error of the difference is {found.error:.1%}, so the context counts "
+        f"as {'a' if found.favours_erasing else 'no'} shortcut. --erase_context and "
+        "--within_context override what follows from that."
+    )
+    return Plan(
+        float(found.favours_erasing),
+        asked.swap_context or 0.0,
+        asked.context_weight,
+        notes=(note,),
+        erase_context=found.favours_erasing,
+    )
+
+
+def _is_erasable(train: Examples) -> bool:
+    """Whether erasing is so cheap that it can be tried: the inputs are vectors already."""
+    return len(train.input_shape) == 1 and erasing.directions_for(train.contexts, _width(train)) > 0
+
+
+def _width(train: Examples) -> int:
+    return math.prod(train.input_shape)
 
 
 def _chosen(asked: Asked, train: Examples) -> Plan:
@@ -141,12 +214,15 @@ def _chosen(asked: Asked, train: Examples) -> Plan:
             f"so it counts as {'a' if is_shortcut else 'no'} shortcut, for which the bar is "
             f"{_SHORTCUT_FROM}. "
             + (
-                "The share of episodes within contexts was set by --within_context, or by compare."
+                "The share of episodes within contexts was set by --within_context."
                 if is_overridden
                 else "--within_context and --swap_context override what follows from that."
             )
         )
-    return Plan(share, swapped, asked.context_weight, readability, tuple(notes))
+    erases = bool(asked.erase_context)
+    return Plan(
+        share, swapped, asked.context_weight, readability, tuple(notes), erase_context=erases
+    )
 
 
 def _readability(train: Examples) -> float | None:

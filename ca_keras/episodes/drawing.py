@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.context import swapping, within
+from ca_keras.context import across, swapping, within
 from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
 from ca_keras.episodes import augmentation
@@ -44,6 +44,7 @@ class Episodes:
         swap_context: The share of tasks, 0 to 1, in which each example gets the mean and spread
             of a random context. Contexts with too few classes for a task take no part, since
             their mean would show the class.
+        across_contexts: Takes each task's support from one context, and its queries from others.
     """
 
     examples: Examples
@@ -56,6 +57,7 @@ class Episodes:
     augment: tuple[str, ...] = ()
     context_examples: int = 0
     swap_context: float = 0.0
+    across_contexts: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(1, shots=self.shots, queries=self.queries, meta_batch=self.meta_batch)
@@ -73,6 +75,10 @@ class Episodes:
         if self.context_examples and not self.examples.contexts:
             raise InputError("The adversary needs context labels, and these examples have none.")
         require_enough(self.examples, self._classes_per_task, self.shots, self.queries)
+        if self.across_contexts and self.within_context:
+            raise InputError("Episodes are drawn within contexts or across them. Ask for one.")
+        if self.across_contexts:
+            across.required(self.examples, self._classes_per_task, self.shots, self.queries)
 
     def dataset(self, start: int = 0, stop: int | None = None) -> tf.data.Dataset:
         """The batches from step `start` up to `stop`, or without end."""
@@ -122,14 +128,7 @@ class Episodes:
     def _task(self, number: int) -> Batch:
         rng = np.random.default_rng([self.seed, _TASK_STREAM, number])
         seed = rng.integers(2**31, dtype=np.int32)
-        is_within = rng.random() < self.within_context
-        pools = (
-            within.draw(self._pools_by_context, self._classes_per_task, rng) if is_within else []
-        )
-        if not pools:
-            chosen = rng.choice(len(self._rows_by_class), self._classes_per_task, replace=False)
-            pools = [self._rows_by_class[label] for label in chosen]
-        rows = np.stack([self._support_and_query_rows(pool, rng) for pool in pools])
+        rows = self._rows(rng)
         inputs = self._swapped(rows, np.random.default_rng([self.seed, _SWAP_STREAM, number]))
         inputs = self._augmented(
             inputs, np.random.default_rng([self.seed, _AUGMENT_STREAM, number])
@@ -145,6 +144,18 @@ class Episodes:
             for key, values in (("inputs", inputs), ("targets", targets), ("rows", rows)):
                 task[f"{role}_{key}"] = values[:, columns].reshape(-1, *values.shape[2:])
         return task
+
+    def _rows(self, rng: np.random.Generator) -> np.ndarray:
+        """`[classes, shots + queries]`."""
+        ways = self._classes_per_task
+        if self.across_contexts:
+            return across.draw(self._pools_across, ways, self.shots, self.queries, rng)
+        is_within = rng.random() < self.within_context
+        pools = within.draw(self._pools_by_context, ways, rng) if is_within else []
+        if not pools:
+            chosen = rng.choice(len(self._rows_by_class), ways, replace=False)
+            pools = [self._rows_by_class[label] for label in chosen]
+        return np.stack([self._support_and_query_rows(pool, rng) for pool in pools])
 
     def _support_and_query_rows(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One class's support rows followed by its query rows."""
@@ -175,6 +186,10 @@ class Episodes:
     @functools.cached_property
     def _pools_by_context(self) -> within.Pools:
         return within.pools_by_context(self.examples, self.shots + self.queries)
+
+    @functools.cached_property
+    def _pools_across(self) -> across.Pools:
+        return across.pools(self.examples, self._classes_per_task, self.shots, self.queries)
 
     @functools.cached_property
     def _looks(self) -> swapping.Looks | None:

@@ -1,5 +1,7 @@
-"""`compare`: paired runs with and without context labels."""
+"""`compare`: paired runs with and without context labels, or with two values of a setting."""
 
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,32 +10,26 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import files
-from ca_keras.context import plan
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, log, require_at_least
+from ca_keras.errors import InputError, log, quietly, require_at_least
 from ca_keras.evaluation.probe import probe
 from ca_keras.evaluation.scores import evaluate
+from ca_keras.evaluation.verdicts import ARMS, summarise
 from ca_keras.files import Number
-from ca_keras.meta.scoring import interval, spell
 from ca_keras.training import preparing, presets, unused
 from ca_keras.training import run as runs
+from ca_keras.training.settings import Settings
 from ca_keras.training.trainer import carry_out
 
 FORMAT_VERSION = 1
 RESULT = "comparison.json"
-ARMS = {"context_agnostic": "with context labels", "baseline": "without context labels"}
+_VARIED_ARMS = "candidate", "baseline"
 _ARM = {
     "score": Number,
     "by_context": {str: Number},
     "probe": [{"context": str, "metric": str, "score": Number, "chance": Number}],
 }
-_ENTRIES = {
-    "metric": str,
-    "verdict": str,
-    "difference": Number,
-    "ci95": Number | None,
-    "splits": [{"seed": int, **dict.fromkeys(ARMS, _ARM)}],
-}
+_ENTRIES = {"metric": str, "verdict": str, "difference": Number, "ci95": Number | None}
 
 
 def compare(
@@ -44,70 +40,145 @@ def compare(
     episodes: int = 600,
     body: keras.Model | None = None,
     skip_unreadable: bool = False,
+    vary: str | None = None,
+    values: Sequence[Any] = (),
     **settings: Any,
 ) -> dict[str, Any]:
     """Trains pairs of runs that share their split, initial weights and test episodes.
 
-    The run with context labels draws its episodes within contexts, unless the settings say
-    otherwise. The same call again resumes, and more `seeds` add to what is there.
+    One run has the context plan that `train` would choose, and the other ignores the labels. If
+    that plan does nothing, it is forced on, and the verdict says so.
+    The same call again resumes, and more `seeds` add to what is there.
 
     Args:
-        examples: What to learn from. They need contexts.
+        examples: What to learn from. They need contexts, unless a setting is varied.
         path: The folder for all runs.
         seeds: How many pairs. Each draws a new split, unless the data fixes one.
         episodes: Test episodes for each run.
         body: As for `train`.
         skip_unreadable: As for `train`.
+        vary: The name of a setting to compare, in place of the context labels.
+        values: Its two values. The first is the `baseline`, and the second the `candidate`.
         **settings: Any fields of `Settings`. `seed` is the first pair's.
 
     Returns:
-        The `metric`; the mean scores `baseline` and `context_agnostic`; their `difference`; half
-        its 95% interval over pairs, `ci95`, which is None for one pair; a `verdict` in words; and
-        each pair's details under `splits`.
+        The `metric`; the mean scores `baseline` and `context_agnostic`, or `candidate`; their
+        `difference`; half its 95% interval over pairs, `ci95`, which is None for one pair; a
+        `verdict` in words; and each pair's details under `splits`. `pairs` counts those that are
+        not one run twice. `by_plan` has the figures of the `default` and the `forced` plan apart.
     """
     folder = Path(path)
     require_at_least(1, seeds=seeds, episodes=episodes)
     chosen = presets.resolve(examples, settings)
-    if not examples.contexts or chosen.nocontext:
-        raise InputError(
-            "compare needs context labels: a folder context/class/image, a context column or "
-            "--context, and no --nocontext."
-        )
-    if (folder / runs.DESCRIPTION).exists():
-        raise InputError(f"{folder} holds a single run. Choose a new folder for --run.")
-    files.require_unused(folder, "--run", ["*"] if has_begun(folder) else [])
-    unused.announce(settings, chosen, examples, body)
-    prepared = examples
-    if not chosen.backbone:  # Once for all runs. A backbone's features have their own cache.
-        prepared = preparing.prepare(examples, chosen, body, None, skip_unreadable)
+    if vary or len(values):
+        changes = _varied(vary, values, settings)
+        arms = {arm: f"with --{vary}={_spelled(*own.values())}" for arm, own in changes.items()}
+    else:
+        _require_labels(examples, chosen)
+        changes = dict(zip(ARMS, [{}, {"nocontext": True, "context_weight": None}], strict=True))
+        arms = ARMS
+    _require_own_folder(folder, arms)
+    for own in changes.values() if vary else [{}]:
+        unused.announce(settings | own, presets.resolve(examples, settings | own), examples, body)
+    # Decoded once for all runs. A backbone's features have their own cache.
+    if not chosen.backbone and vary not in ("backbone", "image_size", "channels", "preset"):
+        examples = preparing.prepare(examples, chosen, body, None, skip_unreadable)
     with files.claimed(folder, wait=False, writes=_is_chief()):
         splits: list[dict[str, Any]] = []
         for seed in range(chosen.seed, chosen.seed + seeds):
-            splits.append({"seed": seed})
-            given = {**settings, "seed": seed}
-            # Both runs must have the same split, which depends on the number of queries.
-            given["queries"] = presets.resolve(prepared, given).queries
-            for (arm, words), own in zip(ARMS.items(), plan.paired_settings(chosen), strict=True):
-                log.info("Pair %d of %d, %s.", len(splits), seeds, words)
-                place = folder / f"seed-{seed}" / arm
-                resolved = presets.resolve(prepared, given | own)
-                run = carry_out(resolved, prepared, place, body, skip_unreadable)
+            pair, trained = dict[str, Any](seed=seed), []
+            resolved = _paired(examples, settings | {"seed": seed}, changes, bool(vary))
+            for arm, own_settings in resolved.items():
+                log.info("Pair %d of %d, %s.", len(splits) + 1, seeds, arms[arm])
+                place, must_act = folder / f"seed-{seed}" / arm, arm == "context_agnostic"
+                if must_act and _was_forced_by_flag(place, own_settings):
+                    own_settings = dataclasses.replace(own_settings, within_context=1.0)
+                    pair["plan"] = "forced"
+                run = carry_out(
+                    own_settings, examples, place, body, skip_unreadable, must_act=must_act
+                )
+                if must_act:
+                    pair.setdefault("plan", "forced" if run.plan.forced else "default")
                 score = evaluate(run, episodes=episodes)
-                splits[-1][arm] = {
+                pair[arm] = {
                     "score": score.mean,
                     "by_context": score.by_context,
                     "probe": probe(run),
                     "seconds": run.summary()["seconds"],
                 }
-        result = {**summarise(splits, score.metric), "episodes": episodes}
+                trained.append((run.history, score.mean))
+            splits.append(pair | {"identical": trained[0] == trained[1]})
+        result = {**summarise(splits, score.metric, arms), "episodes": episodes}
         if _is_chief():
             files.write_json(folder / RESULT, {"format_version": FORMAT_VERSION, **result})
     return result
 
 
+def _require_labels(examples: Examples, settings: Settings) -> None:
+    if not examples.contexts or settings.nocontext:
+        raise InputError(
+            "compare needs context labels: a folder context/class/image, a context column or "
+            "--context, and no --nocontext. To compare a setting instead, give --vary and --values."
+        )
+
+
+def _varied(
+    name: str | None, values: Sequence[Any], settings: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """What each arm changes in the settings."""
+    if not name or len(values) != 2 or values[0] == values[1]:
+        raise InputError("Name one setting and two different values: --vary=shots --values=1,5.")
+    if name in ("seed", "split"):
+        raise InputError(f"--{name} cannot be varied, since both runs of a pair share their split.")
+    if settings.get(name) is not None:
+        raise InputError(f"--{name} is both given and varied. Drop the flag --{name}.")
+    return {arm: {name: value} for arm, value in zip(_VARIED_ARMS, values[::-1], strict=True)}
+
+
+def _spelled(value: Any) -> str:
+    return ",".join(value) if isinstance(value, list | tuple) else str(value)
+
+
+def _require_own_folder(folder: Path, arms: Mapping[str, str]) -> None:
+    if (folder / runs.DESCRIPTION).exists():
+        raise InputError(f"{folder} holds a single run. Choose a new folder for --run.")
+    if any(run.name not in arms for run in folder.glob("seed-*/*/")):
+        raise InputError(f"{folder} holds a comparison of something else. Choose another --run.")
+    files.require_unused(folder, "--run", ["*"] if has_begun(folder) else [])
+
+
+def _paired(
+    examples: Examples, given: dict[str, Any], changes: dict[str, dict[str, Any]], is_varied: bool
+) -> dict[str, Settings]:
+    """Both runs' settings, which must give one split. That depends on the size of an episode."""
+    if not is_varied:
+        given = given | {"queries": presets.resolve(examples, given).queries}
+    found = {arm: presets.resolve(examples, given | own) for arm, own in changes.items()}
+    if is_varied:
+        with quietly():
+            first, second = (preparing.checked_split(examples, own) for own in found.values())
+        if not all(np.array_equal(a.rows, b.rows) for a, b in zip(first, second, strict=True)):
+            raise InputError(
+                "The two values lead to different splits, so their runs cannot be paired. Give "
+                "--queries or --split=class, or fix the split in the data."
+            )
+    return found
+
+
+def _was_forced_by_flag(place: Path, settings: Settings) -> bool:
+    """Whether this run is from the first release, whose comparisons all set `within_context`."""
+    if settings.within_context is not None or not (place / runs.DESCRIPTION).exists():
+        return False
+    return "erase_context" not in (earlier := runs.Run(place)).description["settings"] and (
+        earlier.settings.within_context == 1
+    )
+
+
 def has_begun(folder: Path) -> bool:
     """Whether a folder holds a comparison, finished or not."""
-    return (folder / RESULT).exists() or any(folder.glob("seed-*/context_agnostic"))
+    return (folder / RESULT).exists() or any(
+        run.name in (*ARMS, *_VARIED_ARMS) for run in folder.glob("seed-*/*/")
+    )
 
 
 def read_result(folder: Path) -> dict[str, Any]:
@@ -118,38 +189,15 @@ def read_result(folder: Path) -> dict[str, Any]:
     found = files.read_json(path, remedy)
     files.require_form(found, {"format_version": int}, path, remedy)
     files.require_format(f"The comparison {folder}", found["format_version"], FORMAT_VERSION)
-    files.require_form(found, _ENTRIES, path, remedy)
+    files.require_form(found, _ENTRIES | {"arms": dict | None}, path, remedy)
+    arms = found.setdefault("arms", ARMS)
+    if tuple(arms) not in (tuple(ARMS), _VARIED_ARMS):
+        raise InputError(f"{path} is damaged: its entry arms is wrong. {remedy}")
+    pair = {"seed": int, **dict.fromkeys(arms, _ARM)}
+    files.require_form(found, {"arms": {str: str}, "splits": [pair]}, path, remedy)
     if not found["splits"]:
         raise InputError(f"{path} is damaged: it has no splits. {remedy}")
     return found
-
-
-def summarise(splits: list[dict[str, Any]], metric: str) -> dict[str, Any]:
-    """The paired statistics, and what they mean."""
-    aware, plain = (np.array([pair[arm]["score"] for pair in splits]) for arm in ARMS)
-    difference, ci95 = float(np.mean(aware - plain)), interval(aware - plain)
-    if ci95 is None:
-        finding = "One split cannot tell whether context labels help; raise --seeds"
-    elif abs(difference) <= ci95:
-        finding = "Context labels made no clear difference"
-    else:
-        is_gain = (difference > 0) == (metric == "accuracy")
-        finding = "Context labels helped" if is_gain else "Context labels hurt"
-    verdict = (
-        f"{finding}: {metric} {spell(metric, aware.mean())} with them and "
-        f"{spell(metric, plain.mean())} without, a difference of {spell(metric, difference, ci95)}"
-        + f" (95% interval over {len(splits)} pairs of runs)"
-        * (ci95 is not None)
-    )
-    return {
-        "metric": metric,
-        "baseline": float(plain.mean()),
-        "context_agnostic": float(aware.mean()),
-        "difference": difference,
-        "ci95": ci95,
-        "verdict": f"{verdict}.",
-        "splits": splits,
-    }
 
 
 def _is_chief() -> bool:

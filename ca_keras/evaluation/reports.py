@@ -39,7 +39,7 @@ def _single(run: Run) -> Values:
 
 def _comparison(folder: Path) -> Values:
     found = comparing.read_result(folder)
-    metric, splits, arms = found["metric"], found["splits"], comparing.ARMS
+    metric, splits, arms = found["metric"], found["splits"], found["arms"]
     scores = np.array([[pair[arm]["score"] for arm in arms] for pair in splits])
     scale, unit = (100, "points") if metric == "accuracy" else (1, "squared error")
     ci95 = found["ci95"] and scale * found["ci95"]

@@ -72,10 +72,7 @@ def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
     inputs = keras.Input(sample.shape[1:])
     body = keras.Sequential([inputs, *_standardising(rows, variance), dense], name="linear")
     if labels is not None:
-        spread = rows.astype(np.float64)
-        for label in np.unique(labels):
-            spread[labels == label] -= spread[labels == label].mean(axis=0)
-        dense.kernel.assign(algebra.whitening(spread, _SHRINKAGE))
+        dense.kernel.assign(algebra.whitening(algebra.within_classes(rows, labels), _SHRINKAGE))
     return body
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from ca_keras.context import across, eraser_layers
 from ca_keras.context.adversary import ContextAdversary
 from ca_keras.context.plan import Plan, resolve
 from ca_keras.data.examples import Examples
@@ -32,10 +33,12 @@ class Classes:
     Attributes:
         learner: Stands in for the class that the settings name, and takes its arguments.
         adversary: The adversary's class.
+        watch: Measures the learner at each validation. Its figures join the run's history.
     """
 
     learner: Callable[..., Learner] | None = None
     adversary: type[ContextAdversary] = ContextAdversary
+    watch: Callable[[Learner], dict[str, float]] = lambda _: {}
 
 
 STOCK = Classes()
@@ -78,6 +81,7 @@ def new_learner(
         arguments["iterations"] = s.iterations
     with _seeded(s.seed):
         body = _new_body(s, train) if body is None else body
+        body = eraser_layers.added_to(body, train) if plan.erase_context else body
         learner = (classes.learner or LEARNERS[s.learner])(body, **arguments)
     optimiser = keras.optimizers.SGD if s.learner == "reptile" else keras.optimizers.Adam
     learner.compile(optimiser(_outer_rate(s)))
@@ -110,7 +114,12 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
     values = {"ways": settings.ways, "shots": settings.shots, "seed": settings.seed, **given}
     most = MOST_SCORED_QUERIES if examples.targets is None else settings.queries
     spare = int(np.bincount(examples.labels).min()) - values["shots"]
-    return Episodes(examples, **{"queries": max(min(most, spare), 1), **values})
+    queries = max(min(most, spare), 1)
+    if values.setdefault("across_contexts", settings.across_contexts):
+        ways = values["ways"] if examples.targets is None else 1
+        while queries > 1 and not across.pools(examples, ways, values["shots"], queries):
+            queries -= 1
+    return Episodes(examples, **{"queries": queries, **values})
 
 
 def _new_body(s: Settings, train: Examples) -> keras.Model:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from ca_keras import files
+from ca_keras.context import eraser_layers
 from ca_keras.errors import InputError, log, quietly, some
 from ca_keras.meta.learner import Learner
 
@@ -98,7 +99,7 @@ def has_same_frozen_weights(folder: Path, learner: Learner) -> bool:
     """Whether the weights that training never changes are those in the newest checkpoint."""
     with quietly():
         arrays, _ = read_latest(folder)
-    frozen = {f"weight/{name}": variable for name, variable in learner.pure.frozen.items()}
+    frozen = {f"weight/{n}": v for n, v in learner.pure.frozen.items() if not eraser_layers.owns(v)}
     return all(
         arrays[name].shape == frozen[name].shape
         and np.allclose(arrays[name], frozen[name].numpy(), 1e-4, 1e-6)

@@ -5,13 +5,14 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
 
 from ca_keras import files
 from ca_keras import progress as bars
+from ca_keras.context import eraser_layers
 from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import InputError, log
 from ca_keras.meta import scoring
@@ -33,14 +34,15 @@ class Loop:
         learner: Learner,
         progress: Progress,
         validation: Episodes,
+        watch: Callable[[Learner], dict[str, float]] = lambda _: {},
     ) -> None:
         self.folder, self.settings, self.learner = folder, settings, learner
-        self.progress, self.validation = progress, validation
+        self.progress, self.validation, self.watch = progress, validation, watch
         self.strategy = learner.distribute_strategy
         self.is_chief = self.strategy.extended.should_checkpoint
         self._saved_at = time.monotonic()
 
-    def run(self, episodes: Episodes) -> None:
+    def run(self, episodes: Episodes, erases: bool = False) -> None:
         """Trains. After SIGTERM or Ctrl-C it saves, then lets the signal take its course."""
         done, last = self.progress, self.settings.iterations
         self._require_workers_agree()
@@ -70,7 +72,10 @@ class Loop:
                     done.timed_steps += 1
                 done.step += 1
                 bar.update()
-                if done.step % self.settings.validate_every == 0 or done.step == last:
+                is_validated = done.step % self.settings.validate_every == 0 or done.step == last
+                if erases and (is_validated or done.step % eraser_layers.REFIT_EVERY == 0):
+                    eraser_layers.refit(self.learner.body, self.learner.features, episodes.examples)
+                if is_validated:
                     self._validate({name: float(value) for name, value in logs.items()})
                     bar.set_postfix(done.history[-1] if done.history else {}, refresh=False)
                 elif time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
@@ -88,7 +93,7 @@ class Loop:
         found = scoring.score(self.learner, self.validation, self.settings.validation_episodes)
         if not math.isfinite(found.mean):
             raise checkpoints.divergence(done.step)
-        entry = {"step": done.step, "validation": found.mean, **logs}
+        entry = {"step": done.step, "validation": found.mean, **logs, **self.watch(self.learner)}
         sign = -1 if self.learner.regressed else 1
         is_best = done.best is None or sign * found.mean >= sign * done.best["validation"]
         done.history.append(entry)

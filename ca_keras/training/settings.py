@@ -70,7 +70,7 @@ class Settings:
     within_context: float | None = _setting(
         None,
         "The share of training episodes that are drawn within one context. By default 1 if the "
-        "inputs give the context away, and otherwise 0.",
+        "context is found to be a shortcut, and otherwise 0.",
         least=0,
     )
     swap_context: float | None = _setting(
@@ -89,6 +89,15 @@ class Settings:
         "auto",
         "How tasks are compiled. graph starts soonest, as it leaves XLA out.",
         among=EXECUTIONS,
+    )
+
+    erase_context: bool | None = _setting(
+        None,
+        "Removes from the features all that a linear model could read the contexts from. By "
+        "default on for a backbone's features and for table rows, if validation shows a gain.",
+    )
+    across_contexts: bool = _setting(
+        False, "Validates and tests with support from one context and queries from the others."
     )
 
     def __post_init__(self) -> None:

@@ -61,8 +61,9 @@ def carry_out(
     body: keras.Model | None = None,
     skip_unreadable: bool = False,
     classes: building.Classes = building.STOCK,
+    must_act: bool = False,
 ) -> Run:
-    """`train`, once the settings are resolved."""
+    """`train`, once the settings are resolved. `must_act` forces a plan that would do nothing."""
     s, strategy = settings, tf.distribute.get_strategy()
     is_chief = strategy.extended.should_checkpoint
     if s.meta_batch % strategy.num_replicas_in_sync:
@@ -74,9 +75,10 @@ def carry_out(
     backbone = _backbone(s)
     prepared = preparing.prepare(examples, s, body, backbone, skip_unreadable)
     parts = preparing.checked_split(prepared, s)
-    plan = _plan(earlier, s, parts.train)
+    plan = _plan(earlier, s, parts, must_act)
     episodes = building.training_episodes(s, parts.train, plan)
     validation = building.scored_episodes(s, parts.val)
+    building.scored_episodes(s, parts.test)  # A test that cannot be drawn is refused now.
     own_body = None if body is None else trainable_copy(body, prepared.input_shape)
     learner = building.new_learner(s, parts.train, plan, own_body, classes)
     description = {
@@ -113,7 +115,8 @@ def carry_out(
             plan.announce()
             if progress.step:
                 log.info("Resuming at step %d.", progress.step)
-            Loop(folder, s, learner, progress, validation).run(episodes)
+            loop = Loop(folder, s, learner, progress, validation, classes.watch)
+            loop.run(episodes, plan.erase_context)
         finished = Run(folder)
         finished.learner = finished.restore(learner)
     return finished
@@ -141,11 +144,13 @@ def _backbone(settings: Settings) -> keras.Model | None:
     return backbone
 
 
-def _plan(earlier: Run | None, settings: Settings, train: Examples) -> plans.Plan:
+def _plan(earlier: Run | None, settings: Settings, parts: Split, must_act: bool) -> plans.Plan:
     """A resumed run keeps its plan. If it stored none, all its examples give the same again."""
     if earlier and "plan" in earlier.description:
         return earlier.plan
-    return plans.resolve(earlier.settings_as_trained if earlier else settings, train)
+    if earlier:
+        return plans.resolve(earlier.settings_as_trained, parts.train)
+    return plans.resolve(settings, parts.train, parts.val, must_act)
 
 
 def _store_inputs(

@@ -30,7 +30,11 @@ def announce(
         (["image_size", "channels"], has_own_size, "your body declares its input"),
         (["ways", "head"], examples.targets is not None, "a regression task has no classes"),
         (["nocontext"], s.nocontext and not examples.contexts, "the data has no context labels"),
-        (["within_context", "swap_context"], s.nocontext, "--nocontext leaves the labels out"),
+        (
+            ["within_context", "swap_context", "erase_context"],
+            s.nocontext,
+            "--nocontext leaves the labels out",
+        ),
         (["context_steps", "context_batch"], not s.context_weight, "--context_weight is 0"),
     ]
     for names, applies, reason in cases:

@@ -4,7 +4,7 @@ import pytest
 import ca_keras as ca
 from ca_keras.context import probing
 from ca_keras.data.contexts import Context
-from ca_keras.evaluation import comparing
+from ca_keras.evaluation import comparing, verdicts
 from ca_keras.training import building, checkpoints
 from ca_keras.training.loop import Loop
 from tests import helpers
@@ -28,7 +28,7 @@ def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
     page = ca.report(tmp_path).read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert page.count("100% of training episodes are drawn within one context") == 2
+    assert page.count("an adversary of weight 0.1 keeps contexts out") == 2
     assert page.count("data:image/png") == 3
 
 
@@ -43,7 +43,7 @@ def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
 )
 def test_the_verdict(metric, scores, words):
     splits = [{"context_agnostic": {"score": s}, "baseline": {"score": 0.5}} for s in scores]
-    assert words in comparing.summarise(splits, metric)["verdict"]
+    assert words in verdicts.summarise(splits, metric)["verdict"]
 
 
 def test_the_probe_reads_a_context_but_not_through_the_class():
@@ -88,3 +88,55 @@ def test_useless_labels_leave_a_run_as_it_is_without_them(tmp_path):
             examples, tmp_path / name, **helpers.QUICKER, split="class", nocontext=name != "with"
         )
     helpers.assert_same(*(checkpoints.read_latest(tmp_path / n)[0] for n in ("with", "without")))
+
+
+VECTORS = {"iterations": 1, "validation_episodes": 2, "execution": "graph", "episodes": 4}
+
+
+def test_compare_tests_trains_plan_and_names_one_that_it_had_to_force(tmp_path):
+    used = ca.compare(helpers.vectors(), tmp_path / "used", seeds=1, **VECTORS)
+    assert ca.Run(tmp_path / "used/seed-0/context_agnostic").settings.within_context is None
+    assert list(used["by_plan"]) == ["default"]
+    forced = ca.compare(helpers.vectors(shift=0), tmp_path / "forced", seeds=1, **VECTORS)
+    assert list(forced["by_plan"]) == ["forced"]
+    assert forced["verdict"].startswith("train would do nothing with the context labels. Forced on")
+
+
+def test_identical_runs_are_no_measurement():
+    same = {"context_agnostic": {"score": 0.5}, "baseline": {"score": 0.5}, "identical": True}
+    gains = [{"context_agnostic": {"score": s}, "baseline": {"score": 0.5}} for s in (0.7, 0.71)]
+    found = verdicts.summarise([same, same, *gains], "accuracy")
+    assert (found["pairs"], found["difference"]) == (2, pytest.approx(0.205))
+    nothing = verdicts.summarise([same, same], "accuracy")
+    assert (nothing["pairs"], nothing["ci95"]) == (0, None)
+    assert nothing["verdict"].startswith("In 2 of 2 pairs the two runs are identical")
+
+
+@pytest.mark.slow
+def test_any_setting_can_be_varied_and_one_without_effect_is_found_out(tmp_path):
+    examples = helpers.vectors()
+    found = ca.compare(examples, tmp_path / "a", seeds=1, vary="shots", values=[1, 3], **VECTORS)
+    assert [ca.Run(tmp_path / "a/seed-0" / arm).settings.shots for arm in found["arms"]] == [3, 1]
+    assert found["difference"] == pytest.approx(found["candidate"] - found["baseline"])
+    assert "with --shots=3" in ca.report(tmp_path / "a").read_text()
+    with pytest.raises(ca.InputError, match="comparison of something else"):
+        ca.compare(examples, tmp_path / "a", **VECTORS)
+    idle = {"vary": "inner_batch", "values": [2, 4], "seeds": 1}
+    assert ca.compare(examples, tmp_path / "b", **idle, **VECTORS)["pairs"] == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"vary": "shots", "values": [1]}, "two different values"),
+        ({"values": [1, 2]}, "two different values"),
+        ({"vary": "seed", "values": [1, 2]}, "cannot be varied"),
+        ({"vary": "shoots", "values": [1, 2]}, "Unknown setting"),
+        ({"vary": "shots", "values": [1, 2], "shots": 3}, "both given and varied"),
+        ({"vary": "learner", "values": ["maml", "mammal"]}, "Unknown learner"),
+    ],
+)
+def test_a_wrong_variation_is_refused_before_anything_is_written(tmp_path, given, words):
+    with pytest.raises(ca.InputError, match=words):
+        ca.compare(helpers.vectors(), tmp_path / "new", **given)
+    assert not (tmp_path / "new").exists()

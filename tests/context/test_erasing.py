@@ -1,0 +1,95 @@
+import logging
+
+import numpy as np
+import pytest
+
+import ca_keras as ca
+from ca_keras.context import erasing, plan, probing
+from ca_keras.data.contexts import Context
+from ca_keras.training import checkpoints
+from tests import helpers
+
+QUICK = {"iterations": 2, "validation_episodes": 4, "execution": "graph"}
+
+
+def test_no_linear_trace_is_left_of_several_partly_missing_contexts_of_both_kinds():
+    rng = np.random.default_rng(0)
+    camera, light = rng.integers(3, size=600), rng.normal(size=600)
+    features = rng.normal(size=(600, 10)) + np.eye(10)[camera] + np.outer(light, np.ones(10))
+    features *= 10.0 ** np.arange(10)
+    contexts = [
+        Context.of("camera", [None if row % 4 == 0 else code for row, code in enumerate(camera)]),
+        Context.of("light", np.where(np.arange(600) % 5, light, np.nan)),
+    ]
+    erasure = erasing.fit(features, contexts, erasing.directions_for(contexts, 10))
+    erased = erasure(features) / features.std(axis=0)
+    means = [erased[contexts[0].codes == code].mean(axis=0) for code in range(3)]
+    np.testing.assert_allclose(means, [means[0]] * 3, atol=1e-6)
+    lit = np.isfinite(contexts[1].values)
+    np.testing.assert_allclose(np.cov(light[lit], erased[lit].T)[0, 1:], 0, atol=1e-6)
+    assert np.linalg.matrix_rank(erased - erased.mean(axis=0), 1e-6) == 7
+
+
+@pytest.mark.parametrize(
+    ("data", "erases", "words"),
+    [
+        ({}, True, "counts as a shortcut"),
+        ({"shift": 0}, False, "counts as no shortcut"),
+        ({"crossed": False}, False, "Validation cannot judge"),
+    ],
+)
+def test_validation_decides_or_says_that_it_cannot(data, erases, words):
+    parts = ca.split(helpers.vectors(**data))
+    found = plan.resolve(ca.Settings(), parts.train, parts.val)
+    assert (found.erase_context, words in found.describe()) == (erases, True)
+    assert plan.resolve(ca.Settings(erase_context=True), parts.train, parts.val).erase_context
+
+
+def test_an_erased_run_ignores_the_camera_and_so_does_its_saved_predictor(tmp_path):
+    examples, settings = helpers.vectors(), {**QUICK, "network": "linear", "across_contexts": True}
+    run = ca.train(examples, tmp_path / "with", **settings)
+    plain = ca.train(examples, tmp_path / "without", nocontext=True, **settings)
+    assert ca.evaluate(run, episodes=40).mean > ca.evaluate(plain, episodes=40).mean + 0.05
+    support = ca.split(examples).test
+    ca.Run(run.path).adapt(support).save(tmp_path / "model.keras")
+    model, cameras = ca.load_model(tmp_path / "model.keras"), ca.split(examples).train
+    first, second = (cameras.inputs()[cameras.contexts[0].codes == c].mean(axis=0) for c in (0, 1))
+    moved = support.inputs() + first - second
+    np.testing.assert_allclose(model(moved), model(support.inputs()), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_bodys_features_are_erased_as_they_move_and_resuming_is_exact(tmp_path):
+    examples = helpers.patterns(side=8)
+    settings = {**QUICK, "erase_context": True, "validate_every": 1, "schedule": "constant"}
+    settings |= {"body": helpers.body()}
+    whole = ca.train(examples, tmp_path / "whole", **settings)
+    ca.train(examples, tmp_path / "parts", **settings | {"iterations": 1})
+    ca.train(examples, tmp_path / "parts", **settings)
+    helpers.assert_same(*(checkpoints.read_latest(tmp_path / n)[0] for n in ("whole", "parts")))
+    sample = probing.sample_of(ca.split(examples, per_class=4).train, 1000)
+    features, codes = whole.learner.features(sample.inputs()), sample.contexts[0].codes
+    means = [features[codes == code].mean(axis=0) for code in np.unique(codes)]
+    assert np.std(means, axis=0).max() < 1e-3 * features.std()
+    assert ca.verify(ca.export(whole.adapt(sample), tmp_path / "served")["path"])["ok"]
+
+
+def test_erasing_without_contexts_is_refused(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "ca_keras")
+    plain = helpers.vectors()
+    for contexts in (None, ["one"] * len(plain)):
+        examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
+        with pytest.raises(ca.InputError, match="--erase_context needs"):
+            ca.train(examples, tmp_path, erase_context=True, split="class")
+
+
+def test_episodes_across_contexts_keep_support_and_queries_apart():
+    examples = ca.split(helpers.vectors()).test
+    batch = ca.Episodes(examples, shots=2, queries=3, across_contexts=True).batch(0)
+    codes = examples.contexts[0].codes
+    for support, queries in zip(batch["support_rows"], batch["query_rows"], strict=True):
+        assert len(set(codes[support])) == 1
+        assert codes[support[0]] not in codes[queries]
+        assert (examples.labels[support][::2] == examples.labels[queries][::3]).all()
+    with pytest.raises(ca.InputError, match="across contexts need 5 classes"):
+        ca.Episodes(ca.split(helpers.vectors()).train, across_contexts=True)
