@@ -8,7 +8,7 @@ from ca_keras import progress
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError
 from ca_keras.matching.gallery import unit
-from ca_keras.networks import embedding
+from ca_keras.networks import embedding, precision
 
 _RICH_FROM, _BATCH, _RATE, _SCALE = 10, 16, 1e-5, 16.0
 
@@ -21,6 +21,8 @@ def fine_tune(backbone: keras.Model, photos: Examples, epochs: int, seed: int) -
             f"Fine-tuning needs two products with {_RICH_FROM} photos each. "
             "Add photos, or drop --fine_tune_epochs."
         )
+    if precision.is_reduced(backbone):
+        raise InputError("bfloat16 is too coarse to fine-tune. Drop :fast, or --fine_tune_epochs.")
     if not backbone.trainable_weights:
         raise InputError("The backbone has no trainable weights. Drop --fine_tune_epochs.")
     photos = photos.decoded(backbone.input_shape[1:])

@@ -10,15 +10,26 @@ from keras import layers, ops
 
 from ca_keras import files
 from ca_keras.errors import InputError
-from ca_keras.networks import colours, loading, parts, patches, scaling, towers, transformer
+from ca_keras.networks import (
+    colours,
+    loading,
+    parts,
+    patches,
+    precision,
+    scaling,
+    towers,
+    transformer,
+)
 from ca_keras.networks.towers import Tower
 
 DEFAULT = "dinov2-small"
 FOR_CATALOGUES = "siglip2-base+dinov2-small"
 HELP = (
     "siglip2-base, dinov2-small, dinov2-base, resnet18, resnet50, inception_v3, a keras-hub handle "
-    "or a .keras file. Join several with +."
+    "or a .keras file. Join several with +. End the whole name in :fast for bfloat16, on a "
+    "processor with AMX."
 )
+FAST = ":fast"
 _SIGLIP = {"siglip2-base": "google/siglip2-base-patch16-224"}
 _DINOV2 = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 _HANDLES = {"resnet18": "hf://timm/resnet18.a1_in1k", "resnet50": "hf://timm/resnet50.a1_in1k"}
@@ -31,13 +42,23 @@ def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> kera
         name: siglip2-base, dinov2-small, dinov2-base, resnet18, resnet50 or inception_v3; a
             keras-hub handle or preset folder; a folder with a SigLIP checkpoint; or a `.keras` file
             whose model takes pixels in [0, 1]. A feature map is averaged. Several names joined by
-            "+" give their features side by side.
+            "+" give their features side by side. With ":fast" at the very end, the SigLIP and
+            DINOv2 networks among them multiply in bfloat16.
         image_size: The side of the input, unless a `.keras` model fixes it.
     """
     text = str(name)
+    products = "bfloat16" if text.endswith(FAST) and not os.path.exists(text) else "float32"
+    text = text.removesuffix(FAST) if products == "bfloat16" else text
     with _in_full_precision():
         names = [text] if os.path.exists(text) else [piece.strip() for piece in text.split("+")]
-        return parts.join([_single(piece, image_size) for piece in names])
+        if any(piece.endswith(FAST) and not os.path.exists(piece) for piece in names):
+            raise InputError(f"Write {FAST} once, at the very end of the backbone's name {name}.")
+        backbone = parts.join([_single(piece, image_size, products) for piece in names])
+    if products == "bfloat16" and not precision.is_reduced(backbone):
+        raise InputError(
+            f"{text} has no fast form, which only SigLIP and DINOv2 have. Drop {FAST}."
+        )
+    return backbone
 
 
 def as_backbone(model: keras.Model, image_size: int = 224) -> keras.Model:
@@ -63,7 +84,7 @@ def inception_v3(image_size: int, weights: str | None = "imagenet") -> keras.Mod
     return keras.Sequential([keras.Input(shape), layers.Rescaling(2, -1), network], name="backbone")
 
 
-def _single(name: str, image_size: int) -> keras.Model:
+def _single(name: str, image_size: int, products: str) -> keras.Model:
     """One network, from pixels to its features or to `[features, patches]`."""
     if name.lower().endswith(".keras"):
         return as_backbone(loading.load(name), image_size)
@@ -72,11 +93,11 @@ def _single(name: str, image_size: int) -> keras.Model:
     pixels = keras.Input((image_size, image_size, 3))
     with _fetching(name):
         if name in _DINOV2:
-            tower = towers.dinov2(_downloaded(_DINOV2[name]), scaling.imagenet()(pixels))
+            tower = towers.dinov2(_downloaded(_DINOV2[name]), scaling.imagenet()(pixels), products)
             return _dinov2(tower, pixels)
         if name in _SIGLIP or towers.is_siglip(Path(name)):
             folder = _downloaded(_SIGLIP[name]) if name in _SIGLIP else Path(name)
-            return _siglip(towers.siglip(folder, layers.Rescaling(2, -1)(pixels)), pixels)
+            return _siglip(towers.siglip(folder, layers.Rescaling(2, -1)(pixels), products), pixels)
         return _from_keras_hub(_HANDLES.get(name, name), pixels)
 
 

@@ -26,9 +26,10 @@ class Cache:
         weights: The digest of the network's weights.
         probe: What the network makes of one fixed image. That tells architectures with equal
             weights apart, and is compared loosely since processors round differently.
+        tolerance: The share of its largest number by which the probe may differ.
     """
 
-    def __init__(self, weights: str, probe: np.ndarray) -> None:
+    def __init__(self, weights: str, probe: np.ndarray, tolerance: float = 1e-4) -> None:
         folder = Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
         self._path = folder / f"features-2-{weights}.sqlite"
         self._sql: sqlite3.Connection | None = None
@@ -37,7 +38,7 @@ class Cache:
             folder.mkdir(parents=True, exist_ok=True)
             self._sql = sqlite3.connect(self._path, _WAIT_SECONDS)
             self._sql.executescript(_SCHEMA)
-            self._network = _number_of(self._sql, probe.astype(np.float32).ravel())
+            self._network = _number_of(self._sql, probe.astype(np.float32).ravel(), tolerance)
 
     def get(self, photos: Sequence[bytes]) -> dict[bytes, bytes]:
         """The outputs that are there, and whole."""
@@ -75,11 +76,11 @@ class Cache:
             self._has_failed = True
 
 
-def _number_of(sql: sqlite3.Connection, probe: np.ndarray) -> int:
+def _number_of(sql: sqlite3.Connection, probe: np.ndarray, tolerance: float) -> int:
     for number, content in sql.execute("SELECT id, probe FROM networks").fetchall():
         if len(content) == probe.nbytes:
             difference = np.abs(np.frombuffer(content, np.float32) - probe).max()
-            if difference <= 1e-4 * np.abs(probe).max():
+            if difference <= tolerance * np.abs(probe).max():
                 return number
     with sql:
         return (

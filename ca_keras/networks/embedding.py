@@ -15,11 +15,11 @@ from ca_keras.data import images
 from ca_keras.data.encoded import digest as digest
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.errors import InputError
-from ca_keras.networks import identity, parts
+from ca_keras.networks import identity, parts, precision
 from ca_keras.networks.cache import Cache
 from ca_keras.networks.replicas import Replicas
 
-_BATCH, _CHUNK = 8, 64
+_BATCH, _CHUNK = 4, 64
 # Each network's cache key, with a checksum of the weights that it had then.
 _KEYS: "weakref.WeakKeyDictionary[keras.Model, tuple[list[bytes], str, np.ndarray]]" = (
     weakref.WeakKeyDictionary()
@@ -109,7 +109,7 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
 
 def cache_of(network: keras.Model) -> Cache:
     """The cache of one part of a backbone."""
-    return Cache(*_key(network))
+    return Cache(*_key(network), precision.rounding(network, 1e-4))
 
 
 def _key(network: keras.Model) -> tuple[str, np.ndarray]:
@@ -183,6 +183,8 @@ class _Chunk:
         pixels = [
             as_model_inputs(np.array([self._pixels[row] for row in rows])) for rows in batches
         ]
+        if batches and precision.is_reduced(network):
+            precision.warn_if_slow()
         described = self._replicas.describe(network, pixels)
         for rows, (features, bits) in zip(batches, described, strict=True):
             outputs["features"][rows] = features

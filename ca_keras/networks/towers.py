@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ def is_siglip(folder: Path) -> bool:
     return config.is_file() and json.loads(config.read_bytes()).get("model_type") == "siglip"
 
 
-def siglip(folder: Path, pixels: keras.KerasTensor) -> Tower:
+def siglip(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -> Tower:
     """The image tower of SigLIP (Zhai et al., 2023) or SigLIP 2, on pixels in [-1, 1]."""
     config, whole = _opened(folder)
     config = {**_SIGLIP_BASE, **config["vision_config"]}
@@ -50,16 +50,15 @@ def siglip(folder: Path, pixels: keras.KerasTensor) -> Tower:
 
     places = read("embeddings.position_embedding.weight")
     tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embedding"), places, 0)
-    sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True}
+    sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True, "products": products}
     attention = (f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))
     parts = "layer_norm1", *attention, "layer_norm2", "mlp.fc1", "mlp.fc2"
-    patches = []
-    for index in range(config["num_hidden_layers"]):
-        weights = _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
-        tokens = _applied(transformer.Block(hidden=len(weights[-2]), **sizes), tokens, weights)
-        patches.append(tokens)
-    norm = transformer.layer_norm()
-    tokens = _applied(norm, tokens, _pairs(read, "post_layernorm"))
+    blocks = (
+        _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
+        for index in range(config["num_hidden_layers"])
+    )
+    patches, norm = _encoded(tokens, blocks, **sizes), transformer.layer_norm()
+    tokens = _applied(norm, patches[-1], _pairs(read, "post_layernorm"))
     kernels = np.split(read("head.attention.in_proj_weight").T, 3, axis=1)
     biases = np.split(read("head.attention.in_proj_bias"), 3)
     probe = read("head.probe")[0] @ kernels[0] + biases[0]
@@ -70,7 +69,7 @@ def siglip(folder: Path, pixels: keras.KerasTensor) -> Tower:
     return Tower(_applied(pooling, tokens, weights), patches, norm)
 
 
-def dinov2(folder: Path, pixels: keras.KerasTensor) -> Tower:
+def dinov2(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -> Tower:
     """DINOv2 (Oquab et al., 2023), on pixels that are normalised as ImageNet's."""
     config, read = _opened(folder)
     places = read("embeddings.position_embeddings")[0].copy()
@@ -81,18 +80,32 @@ def dinov2(folder: Path, pixels: keras.KerasTensor) -> Tower:
         "layer_scale1": ("norm1", *attention, "attention.output.dense"),
         "layer_scale2": ("norm2", "mlp.fc1", "mlp.fc2"),
     }
-    patches = []
-    for index in range(config["num_hidden_layers"]):
-        weights, prefix = [], f"encoder.layer.{index}"
+
+    def block(prefix: str) -> list[np.ndarray]:
+        weights = []
         for scale, parts in halves.items():
             *rest, kernel, bias = _pairs(read, *(f"{prefix}.{part}" for part in parts))
             gain = read(f"{prefix}.{scale}.lambda1")
             weights += [*rest, kernel * gain, bias * gain]
-        block = transformer.Block(config["num_attention_heads"], len(weights[-2]))
-        tokens = _applied(block, tokens, weights)
-        patches.append(tokens[:, 1:])
+        return weights
+
+    blocks = (block(f"encoder.layer.{index}") for index in range(config["num_hidden_layers"]))
+    stages = _encoded(tokens, blocks, config["num_attention_heads"], products=products)
     norm = transformer.layer_norm()
-    return Tower(_applied(norm, tokens, _pairs(read, "layernorm"))[:, 0], patches, norm)
+    summary = _applied(norm, stages[-1], _pairs(read, "layernorm"))[:, 0]
+    return Tower(summary, [stage[:, 1:] for stage in stages], norm)
+
+
+def _encoded(
+    tokens: keras.KerasTensor, blocks: Iterable[list[np.ndarray]], heads: int, **options: Any
+) -> list[keras.KerasTensor]:
+    """The tokens after each block. A block comes as the weights of a `transformer.Block`."""
+    tokens, stages = layers.Rescaling(transformer.FOLDED_SCALE)(tokens), []
+    for weights in blocks:
+        block = transformer.FoldedBlock(heads, len(weights[-2]), **options)
+        tokens = _applied(block, tokens, transformer.folded(weights, heads))
+        stages.append(layers.Rescaling(1 / transformer.FOLDED_SCALE)(tokens))
+    return stages
 
 
 def _opened(folder: Path) -> tuple[dict[str, Any], Reader]:

@@ -1,12 +1,20 @@
 """The layers of a vision transformer, as plain matrix products, which CPUs run fastest."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
 
 _EPSILON = 1e-6
+# TensorFlow's fused layer norm uses this epsilon, whichever the graph names.
+_FUSED_EPSILON = 1e-3
+FOLDED_SCALE = (_FUSED_EPSILON / _EPSILON) ** 0.5
+"""Tokens that are this much longer make the one epsilon act as the other."""
+
+_Pair = tuple[np.ndarray, np.ndarray]
 
 
 @keras.saving.register_keras_serializable("ca_keras")
@@ -48,11 +56,19 @@ class Block(keras.Layer):
         heads: Attention heads.
         hidden: The perceptron's width.
         tanh_gelu: Uses the tanh approximation of GELU.
+        products: The dtype of the matrices and their products. Norms and shortcuts stay float32.
     """
 
-    def __init__(self, heads: int, hidden: int, tanh_gelu: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        heads: int,
+        hidden: int,
+        tanh_gelu: bool = False,
+        products: str = "float32",
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
-        self.heads, self.hidden, self.tanh_gelu = heads, hidden, tanh_gelu
+        self.heads, self.hidden, self.tanh_gelu, self.products = heads, hidden, tanh_gelu, products
 
     def build(self, shape: tuple[int, ...]) -> None:
         """The weights, in the order in which `call` uses them."""
@@ -69,30 +85,33 @@ class Block(keras.Layer):
         """`[photos, tokens, width]`, as the input."""
         _, count, width = tokens.shape
         rows = tf.reshape(tokens, [-1, width])
-        normal = self.attention_norm(rows)
+        normal = tf.cast(self.attention_norm(rows), self.products)
         rows += self._attend(self._by_head(self.query(normal), count), normal, count)
         return tf.reshape(self._refine(rows), [-1, count, width])
 
     def _attend(self, queries: tf.Tensor, rows: tf.Tensor, count: int) -> tf.Tensor:
         keys, values = (self._by_head(part(rows), count) for part in (self.key, self.value))
-        weights = tf.nn.softmax(tf.matmul(queries * keys.shape[-1] ** -0.5, keys, transpose_b=True))
+        weights = tf.nn.softmax(tf.matmul(self._scaled(queries), keys, transpose_b=True))
         read = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
-        return self.mix(tf.reshape(read, [-1, rows.shape[-1]]))
+        return tf.cast(self.mix(tf.reshape(read, [-1, rows.shape[-1]])), self.compute_dtype)
+
+    def _scaled(self, queries: tf.Tensor) -> tf.Tensor:
+        return queries * queries.shape[-1] ** -0.5
 
     def _refine(self, rows: tf.Tensor) -> tf.Tensor:
-        hidden = self.widen(self.perceptron_norm(rows))
-        return rows + self.narrow(tf.nn.gelu(hidden, approximate=self.tanh_gelu))
+        hidden = self.widen(tf.cast(self.perceptron_norm(rows), self.products))
+        return rows + tf.cast(self.narrow(tf.nn.gelu(hidden, self.tanh_gelu)), rows.dtype)
 
     def _by_head(self, rows: tf.Tensor, count: int) -> tf.Tensor:
         split = tf.reshape(rows, [-1, count, self.heads, rows.shape[-1] // self.heads])
         return tf.transpose(split, [0, 2, 1, 3])
 
     def _dense(self, inputs: int, outputs: int) -> keras.Layer:
-        layer = layers.Dense(outputs, kernel_initializer="zeros", dtype=self.dtype_policy)
+        layer = layers.Dense(outputs, kernel_initializer="zeros", dtype=self.products)
         layer.build((None, inputs))
         return layer
 
-    def _norm(self, width: int) -> keras.Layer:
+    def _norm(self, width: int) -> Callable[[tf.Tensor], tf.Tensor]:
         layer = layer_norm(dtype=self.dtype_policy)
         layer.build((None, width))
         return layer
@@ -103,8 +122,19 @@ class Block(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        own = {"heads": self.heads, "hidden": self.hidden, "tanh_gelu": self.tanh_gelu}
-        return {**super().get_config(), **own}
+        own = "heads", "hidden", "tanh_gelu", "products"
+        return {**super().get_config(), **{name: getattr(self, name) for name in own}}
+
+
+@keras.saving.register_keras_serializable("ca_keras")
+class FoldedBlock(Block):
+    """A block with every scale folded into its matrices, for tokens times `FOLDED_SCALE`."""
+
+    def _norm(self, width: int) -> Callable[[tf.Tensor], tf.Tensor]:
+        return _standardised
+
+    def _scaled(self, queries: tf.Tensor) -> tf.Tensor:
+        return queries
 
 
 @keras.saving.register_keras_serializable("ca_keras")
@@ -117,12 +147,45 @@ class AttentionPooling(Block):
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         """`[photos, width]`."""
         _, count, width = tokens.shape
-        query = self._by_head(tf.convert_to_tensor(self.probe), 1)
-        return self._refine(self._attend(query, tf.reshape(tokens, [-1, width]), count))
+        query = self._by_head(tf.cast(self.probe, self.products), 1)
+        rows = tf.cast(tf.reshape(tokens, [-1, width]), self.products)
+        return self._refine(self._attend(query, rows, count))
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """See `call`."""
         return shape[0], shape[2]
+
+
+def folded(weights: Sequence[np.ndarray], heads: int) -> list[np.ndarray]:
+    """A `Block`'s weights, as those of a `FoldedBlock` that computes the same."""
+    first, query, key, value, mix, second, widen, narrow = zip(
+        weights[::2], weights[1::2], strict=True
+    )
+
+    def after(norm: _Pair, dense: _Pair, factor: float = 1) -> _Pair:
+        (gain, shift), (kernel, bias) = norm, dense
+        return kernel * (gain[:, None] * factor), (shift @ kernel + bias) * factor
+
+    return [
+        *after(first, query, (len(query[1]) // heads) ** -0.5),
+        *after(first, key),
+        *after(first, value),
+        *(weight * FOLDED_SCALE for weight in mix),
+        *after(second, widen),
+        *(weight * FOLDED_SCALE for weight in narrow),
+    ]
+
+
+def _standardised(rows: tf.Tensor) -> tf.Tensor:
+    """A layer norm without weights, in the one spelling that TensorFlow hands to oneDNN whole.
+
+    That needs a constant gain, and a constant shift that is not zero.
+    """
+    gain, shift = (np.full(rows.shape[1], value, np.float32) for value in (1, 1e-30))
+    mean = tf.reduce_mean(rows, [1], keepdims=True)
+    variance = tf.reduce_mean(tf.math.squared_difference(rows, mean), [1], keepdims=True)
+    factor = tf.math.rsqrt(variance + _FUSED_EPSILON) * gain
+    return rows * factor + (shift - mean * factor)
 
 
 def layer_norm(**options: Any) -> keras.Layer:

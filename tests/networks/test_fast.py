@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import ca_keras as ca
+from ca_keras import devices
+from ca_keras.networks import embedding, precision, transformer
+from tests import checkpoints, helpers
+
+
+@pytest.fixture(scope="module")
+def siglip(tmp_path_factory):
+    return checkpoints.write_siglip(tmp_path_factory.mktemp("hub") / "siglip")
+
+
+def test_a_folded_block_in_a_graph_computes_what_a_block_does():
+    """The tokens are so short that the layer norm's epsilon matters."""
+    rng, tokens = np.random.default_rng(0), np.zeros((2, 5, 8), np.float32)
+    plain, folded = transformer.Block(2, 12), transformer.FoldedBlock(2, 12)
+    plain(tokens), folded(tokens)
+    plain.set_weights([0.3 * rng.normal(size=weight.shape) for weight in plain.weights])
+    folded.set_weights(transformer.folded(plain.get_weights(), 2))
+    tokens = np.float32(0.002 * rng.normal(size=tokens.shape))
+    found = tf.function(folded)(tokens * transformer.FOLDED_SCALE) / transformer.FOLDED_SCALE
+    np.testing.assert_allclose(found, plain(tokens), atol=1e-5)
+
+
+def test_the_fast_form_is_close_and_has_its_own_cache(siglip, photos):
+    examples = ca.read_examples(photos / "c0")
+    exact, fast = (
+        embedding.embed_all(ca.load_backbone(f"{siglip}{suffix}", 16), examples).features
+        for suffix in ("", ":fast")
+    )
+    assert fast.dtype == np.float32
+    assert 1e-5 < np.abs(exact - fast).max() < 0.03
+
+
+@pytest.mark.slow
+def test_a_fast_catalogue_stays_fast_and_its_export_answers(siglip, photos, tmp_path):
+    examples = ca.read_examples(photos / "c0")
+    ca.Catalog.build(examples, tmp_path / "catalog", backbone=f"{siglip}:fast", image_size=16)
+    assert precision.is_reduced(ca.load_backbone(tmp_path / "catalog" / "backbone.keras"))
+    ca.export(tmp_path / "catalog", tmp_path / "served")
+    assert ca.predict(tmp_path / "served", examples.files[-1])[0]["labels"][0] == "k2"
+
+
+def test_what_cannot_be_fast_is_refused(siglip, tmp_path):
+    helpers.backbone().save(tmp_path / "own.keras")
+    with pytest.raises(ca.InputError, match="has no fast form"):
+        ca.load_backbone(f"{tmp_path}/own.keras:fast")
+    with pytest.raises(ca.InputError, match="at the very end"):
+        ca.load_backbone(f"{siglip}:fast+{siglip}", 16)
+    photos = ca.Examples.from_arrays(np.zeros((20, 16, 16, 3), np.uint8), ["a", "b"] * 10)
+    with pytest.raises(ca.InputError, match="too coarse to fine-tune"):
+        ca.Catalog.build(
+            photos, tmp_path / "c", backbone=f"{siglip}:fast", image_size=16, fine_tune_epochs=1
+        )
+
+
+@pytest.mark.parametrize(("flags", "warns"), [("avx2 avx512f", True), ("avx2 amx_bf16", False)])
+def test_a_processor_without_bfloat16_is_told(flags, warns, tmp_path, monkeypatch, caplog):
+    (tmp_path / "cpuinfo").write_text(f"flags : {flags}\n")
+    monkeypatch.setattr(precision, "_PROCESSOR", tmp_path / "cpuinfo")
+    monkeypatch.setattr(devices, "gpus", list)
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    precision.warn_if_slow.__wrapped__()
+    assert ("emulated" in caplog.text) == warns
