@@ -9,7 +9,7 @@ import tensorflow as tf
 from ca_keras.data import decoding
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.meta.predictor import Predictor
-from ca_keras.serving import samples
+from ca_keras.serving import for_evaluator, samples
 from ca_keras.serving.samples import TENSOR_KEY
 
 Model = Predictor | Recogniser
@@ -46,7 +46,8 @@ def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, E
     """
     shape = model.example_shape
     sample = samples.made_up(shape, image_key if model.takes_images else None, model.columns)
-    answer = answerer(model, top_k)
+    ranked = answerer(model, max(top_k, for_evaluator.places_with_a_score(model)))
+    answer = for_evaluator.cut_to(top_k, ranked)
     from_examples = reader(model, lambda record: _parse(record, model, image_key))
 
     def serve_tensor(inputs: tf.Tensor) -> Outputs:
@@ -72,6 +73,8 @@ def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, E
         )
     if model.class_names is not None:
         found["classify"] = Endpoint(classify, {"inputs": sample.examples})
+        spread = for_evaluator.all_classes(model.class_names, lambda x: ranked(*from_examples(x)))
+        found[for_evaluator.SIGNATURE] = Endpoint(spread, {"examples": sample.examples})
     return found
 
 

@@ -62,6 +62,33 @@ def test_every_signature_equals_predict(kind, exported, photos, request):
     assert empty["labels"].shape == (0, default["labels"].shape[1])
 
 
+@pytest.mark.parametrize("kind", ["predictor", "catalog"])
+def test_all_classes_keeps_each_score_in_its_own_column(kind, exported, photos, request):
+    rows = [b"junk", *(path.read_bytes() for path in sorted(photos.glob("c[01]/*/*0.png")))]
+    records = strings([helpers.example({"image": row}) for row in rows])
+    (found,) = verifying.run(exported[kind], [("all_classes", records)])
+    names = metadata.read(str(exported[kind]))["classes"]
+    assert found["classes"].tolist() == [[name.encode() for name in names]] * len(rows)
+    expected = ca.predict(request.getfixturevalue(kind), rows, top_k=len(names))
+    assert found["valid"].tolist() == [row["valid"] for row in expected]
+    for scores, row in zip(found["scores"], expected, strict=True):
+        by_name = dict(zip(row["labels"], row["scores"], strict=True))
+        assert scores == pytest.approx([by_name.get(name, 0) for name in names], abs=1e-4)
+
+
+def test_all_classes_ignores_top_k_and_puts_a_numbered_class_at_its_number():
+    names = sorted(map(str, range(12)))
+    network = keras.Sequential([keras.Input((12,)), keras.layers.Identity()])
+    endpoints = signatures.endpoints(ca.Predictor(network, names), 2)
+    logits = {"inputs": {"float_list": {"value": np.log(1 + np.float32(names))}}}
+    records = tf.constant([tf.train.Example(features={"feature": logits}).SerializeToString()])
+    found = endpoints["all_classes"].function(records)
+    assert found["classes"].numpy().astype(int).tolist() == [list(range(12))]
+    np.testing.assert_allclose(found["scores"][0], np.arange(1, 13) / 78, 1e-5)
+    best = endpoints["classify"].function(records)
+    assert best["classes"].numpy().tolist() == [[b"11", b"10"]]
+
+
 def test_a_regressor_equals_predict(exported, regressor):
     inputs = np.float32([[1, 0.5], [np.nan, 1], [0.2, 2]])
     records = [helpers.example({"speed": speed, "slope": slope}) for speed, slope in inputs]
@@ -127,7 +154,7 @@ def test_weights_are_stored_once_with_metadata_and_warm_up(exported, predictor):
     assert (described["classes"], described["input_shape"]) == (["k0", "k1", "k2"], [16, 16, 3])
     assert "best checkpoint" in described["source"]
     records = list(tf.data.TFRecordDataset(str(version / warmup.FILE)).as_numpy_iterator())
-    assert len(records) == 4
+    assert len(records) == 5
     assert b"serving_default" in records[0]
 
 

@@ -1,0 +1,66 @@
+"""The signature for TFX's Evaluator, whose metrics take a score's column for its class."""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from ca_keras.matching.recogniser import Recogniser
+from ca_keras.meta.predictor import Predictor
+
+SIGNATURE = "all_classes"
+Outputs = dict[str, tf.Tensor]
+
+
+def places_with_a_score(model: Predictor | Recogniser) -> int:
+    """How long an answer must be to hold every score above zero."""
+    return model.length if isinstance(model, Recogniser) else len(model.class_names or ())
+
+
+def cut_to(top_k: int, ranked: Callable[..., Outputs]) -> Callable[..., Outputs]:
+    """Shortens the answers of a graph, so that one copy of it serves every signature."""
+
+    def shortened(*inputs: tf.Tensor) -> Outputs:
+        found = ranked(*inputs)
+        return {k: v[:, :top_k] if k in ("labels", "scores") else v for k, v in found.items()}
+
+    return shortened
+
+
+def in_fixed_order(names: Sequence[str]) -> list[str]:
+    """The model's own order, unless the classes are numbered from 0.
+
+    Evaluator looks a label up by its name, but takes an integer label for the column itself.
+    """
+    numbers = [str(number) for number in range(len(names))]
+    return numbers if set(names) == set(numbers) else list(names)
+
+
+def all_classes(
+    names: Sequence[str], ranked: Callable[[tf.Tensor], Outputs]
+) -> Callable[[tf.Tensor], Outputs]:
+    """Spreads the `labels` and `scores` that `ranked` gives over one column for each class."""
+    classes = in_fixed_order(names)
+    # An export may hold no lookup table, so a label's column is found through its hash.
+    hashes = _hashed(tf.constant(classes)).numpy()
+    order = hashes.argsort()
+
+    def spread(examples: tf.Tensor) -> Outputs:
+        found = ranked(examples)
+        with tf.device("/CPU:0"):
+            size = tf.shape(found["labels"], tf.int64)
+            places = tf.searchsorted(hashes[order], tf.reshape(_hashed(found["labels"]), [-1]))
+            # An invalid row's empty labels land anywhere, with their scores of zero.
+            columns = tf.reshape(tf.gather(order, tf.minimum(places, len(classes) - 1)), size)
+            cells = columns + len(classes) * tf.range(size[0])[:, None]
+            scores = tf.math.unsorted_segment_sum(found["scores"], cells, size[0] * len(classes))
+            return {
+                "classes": tf.tile([classes], [tf.shape(examples)[0], 1]),
+                "scores": tf.reshape(scores, [-1, len(classes)]),
+                "valid": found["valid"],
+            }
+
+    return spread
+
+
+def _hashed(names: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(names, 2**63 - 1)
