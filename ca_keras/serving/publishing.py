@@ -5,17 +5,22 @@ import errno
 import os
 import posixpath
 import random
+import re
+import shutil
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
 import tensorflow as tf
 
 from ca_keras import files
-from ca_keras.errors import InputError
+from ca_keras.errors import InputError, log
 from ca_keras.serving import metadata
+
+_CLAIMS, _IN_USE, _MODEL = "claims", "in-use.lock", "model"
 
 
 @contextlib.contextmanager
@@ -29,17 +34,29 @@ def staging(to: str, versioned: bool) -> Iterator[Path]:
     with files.needing_room(parent or tempfile.gettempdir()):
         if parent is not None:
             parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=files.SCRATCH_PREFIX, dir=parent) as scratch:
-            yield Path(scratch) / "model"
+            _clear_abandoned(parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=files.SCRATCH_PREFIX, dir=parent) as scratch,
+            filelock.FileLock(Path(scratch, _IN_USE)),
+        ):
+            yield Path(scratch, _MODEL)
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """Removes what killed exports staged. A live one holds its lock before it writes a model."""
+    for model in parent.glob(f"{files.SCRATCH_PREFIX}*/{_MODEL}"):
+        lock = filelock.FileLock(model.with_name(_IN_USE))
+        with contextlib.suppress(OSError), lock.acquire(blocking=False):  # Timeout is an OSError.
+            shutil.rmtree(model.parent)
 
 
 def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
     """Moves the model to the next free version, or to `to` itself. Returns path and number."""
     if "://" in to:
-        number = _claim_version(to) if versioned else None
-        target = to if number is None else posixpath.join(to, str(number))
-        _upload(staged, target)
-        return target, number
+        if versioned:
+            return _upload_as_next(staged, to)
+        _upload(staged, to)
+        return to, None
     for path in staged.rglob("*"):
         if path.is_file():
             with path.open("rb") as file:
@@ -59,17 +76,73 @@ def _next_version(repository: str) -> int:
     return max(metadata.versions(repository), default=0) + 1
 
 
-def _claim_version(repository: str) -> int:
-    """Object stores cannot rename, so a number goes to the export that finds only its own claim."""
-    claims, number = posixpath.join(repository, "claims"), _next_version(repository)
-    tf.io.gfile.makedirs(claims)
+def _upload_as_next(staged: Path, repository: str) -> tuple[str, int]:
+    """Publishes on an object store, and then clears what earlier uploads left unfinished.
+
+    A killed upload looks like a slow one. So an export clears a lower version by taking its claim
+    away and then finding no graph, while the version's own export writes the graph and then looks
+    for its claim. If that is gone, it starts again with a higher number.
+    """
     while True:
-        with tf.io.gfile.GFile(posixpath.join(claims, f"{number}-{uuid.uuid4().hex}"), "w") as file:
+        number, claim = _claim_version(repository)
+        target, is_whole = posixpath.join(repository, str(number)), False
+        try:
+            _upload(staged, target)
+            is_whole = tf.io.gfile.exists(claim)
+        except tf.errors.OpError:
+            if tf.io.gfile.exists(claim):
+                raise
+        finally:
+            if not is_whole:
+                _remove(target)
+            _remove(claim)
+        if is_whole:
+            _clear_below(repository, number)
+            return target, number
+
+
+def _claim_version(repository: str) -> tuple[int, str]:
+    """Object stores cannot rename, so a number goes to the export that finds only its own claim."""
+    tf.io.gfile.makedirs(posixpath.join(repository, _CLAIMS))
+    while True:
+        number = max([*_claims(repository).values(), *metadata.versions(repository), 0]) + 1
+        claim = posixpath.join(repository, _CLAIMS, f"{number}-{uuid.uuid4().hex}")
+        with tf.io.gfile.GFile(claim, "w") as file:
             file.write("claimed\n")
-        if len(tf.io.gfile.glob(posixpath.join(claims, f"{number}-*"))) == 1:
-            return number
-        number += 1
+        rivals = [path for path, taken in _claims(repository).items() if taken == number]
+        # A rival whose claim has gone meanwhile has left a version of this number or a higher one.
+        if rivals == [claim] and number >= _next_version(repository):
+            return number, claim
+        _remove(claim)
         time.sleep(random.SystemRandom().uniform(0, 0.2))
+
+
+def _claims(repository: str) -> dict[str, int]:
+    """The number that each claim's file is for."""
+    folder = posixpath.join(repository, _CLAIMS)
+    found = (re.fullmatch(r"([0-9]+)-[0-9a-f]+", name) for name in tf.io.gfile.listdir(folder))
+    return {posixpath.join(folder, name[0]): int(name[1]) for name in found if name}
+
+
+def _clear_below(repository: str, published: int) -> None:
+    """Removes the claims to lower numbers, and those of their versions that have no graph."""
+    for claim, number in _claims(repository).items():
+        version = posixpath.join(repository, str(number))
+        if number < published and _remove(claim):
+            is_whole = tf.io.gfile.exists(posixpath.join(version, metadata.GRAPH))
+            if not is_whole and tf.io.gfile.exists(version) and _remove(version):
+                log.info("Removed %s, whose upload was not finished.", version)
+
+
+def _remove(path: str) -> bool:
+    """Whether a file or folder is gone now. A bucket may let an export write and not delete."""
+    try:
+        (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
+    except tf.errors.OpError as error:
+        if tf.io.gfile.exists(path):
+            log.warning("%s is left over, and cannot be removed (%s).", path, error.message)
+            return False
+    return True
 
 
 def _upload(staged: Path, target: str) -> None:

@@ -51,3 +51,61 @@ def test_verify_finds_missing_variables(regressor, tmp_path):
     assert (found["ok"], found["devices"][0]) == (True, "CPU")
     shutil.rmtree(tmp_path / "1" / "variables")
     assert not ca.verify(tmp_path)["ok"]
+
+
+def whole_versions(repository):
+    """Each version's text, once it is seen that all are whole and no claim is left."""
+    assert not list(repository.glob("claims/*"))
+    found = {}
+    for number in metadata.versions(str(repository)):
+        found[number] = (repository / str(number) / metadata.GRAPH).read_text()
+        assert (repository / str(number) / "variables" / "data").read_text() == found[number]
+    return found
+
+
+def test_the_next_export_clears_what_killed_ones_left_on_an_object_store(tmp_path):
+    publish(f"file://{tmp_path}", "a")
+    (tmp_path / "2" / "variables").mkdir(parents=True)
+    for claim in ("1-0a", "2-0b", "3-0c"):  # Killed after, during and before its upload.
+        (tmp_path / "claims" / claim).touch()
+    assert publish(f"file://{tmp_path}", "b")[1] == 4
+    assert whole_versions(tmp_path) == {1: "a", 4: "b"}
+
+
+@pytest.mark.parametrize("name", ["data", metadata.GRAPH])
+def test_an_upload_that_is_overtaken_and_cleared_starts_again(name, tmp_path, monkeypatch):
+    copy = tf.io.gfile.copy
+
+    def slow(source, target, **options):
+        if target.endswith(name):
+            monkeypatch.undo()
+            publish(f"file://{tmp_path}", "quick")
+        copy(source, target, **options)
+
+    monkeypatch.setattr(tf.io.gfile, "copy", slow)
+    assert publish(f"file://{tmp_path}", "slow")[1] == 3
+    assert whole_versions(tmp_path) == {2: "quick", 3: "slow"}
+
+
+def test_uploads_at_once_all_end_whole(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(publish, [f"file://{tmp_path}"] * 8, "abcdefgh"))
+    assert whole_versions(tmp_path) == dict(zip([n for _, n in found], "abcdefgh", strict=True))
+
+
+def test_a_failed_upload_leaves_nothing(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise tf.errors.PermissionDeniedError(None, None, "No.")
+
+    monkeypatch.setattr(tf.io.gfile, "copy", refuse)
+    with pytest.raises(tf.errors.PermissionDeniedError):
+        publish(f"file://{tmp_path}", "a")
+    assert whole_versions(tmp_path) == {}
+
+
+def test_on_a_disk_only_what_a_killed_export_staged_is_cleared(tmp_path):
+    (tmp_path / ".writing-killed" / "model").mkdir(parents=True)
+    with publishing.staging(str(tmp_path), True) as live:
+        live.mkdir()
+        publish(str(tmp_path), "a")
+        assert list(tmp_path.glob(".writing-*/model")) == [live]
