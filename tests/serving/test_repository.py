@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import re
 import runpy
 import sys
 import threading
@@ -56,6 +57,17 @@ def test_the_model_configuration_parses():
         text, model_server_config_pb2.ModelServerConfig()
     ).model_config_list.config
     assert model.base_path == f"/models/{model.name}"
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_batching_splits_large_requests_and_can_queue_them(device):
+    """Serving's Python package lacks this message, so these are its scheduler's rules."""
+    lines = (REPOSITORY / f"batching.{device}.config").read_text().splitlines()
+    field = re.compile(r"(\w+) \{ value: (\w+) \}")
+    found = dict(field.fullmatch(line).groups() for line in lines if not line.startswith("#"))
+    assert found["enable_large_batch_splitting"] == "true"
+    request, batch = int(found["max_batch_size"]), int(found["max_execution_batch_size"])
+    assert batch <= 64 < request <= batch * int(found["max_enqueued_batches"]) / 2
 
 
 def test_the_grpc_example(served, photos, monkeypatch, capsys):
