@@ -99,7 +99,9 @@ class Block(keras.Layer):
         return queries * queries.shape[-1] ** -0.5
 
     def _refine(self, rows: tf.Tensor) -> tf.Tensor:
-        hidden = self.widen(tf.cast(self.perceptron_norm(rows), self.products))
+        normal = tf.cast(self.perceptron_norm(rows), self.products)
+        # Calling the layer would keep GELU from being fused into the product.
+        hidden = tf.nn.bias_add(tf.matmul(normal, self.widen.kernel), self.widen.bias)
         return rows + tf.cast(self.narrow(tf.nn.gelu(hidden, self.tanh_gelu)), rows.dtype)
 
     def _by_head(self, rows: tf.Tensor, count: int) -> tf.Tensor:
