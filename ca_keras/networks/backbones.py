@@ -137,9 +137,13 @@ def _from_keras_hub(handle: str, pixels: keras.KerasTensor) -> keras.Model:
 
 
 def _downloaded(repository: str) -> Path:
-    import huggingface_hub  # Only now, since it is optional.
+    """The checkpoint's folder. Once it is here the hub is not asked, so its weights stay put."""
+    import huggingface_hub as hub  # Only now, since it is optional.
 
-    return Path(huggingface_hub.snapshot_download(repository, allow_patterns=list(towers.FILES)))
+    kept = [hub.try_to_load_from_cache(repository, name) for name in towers.FILES]
+    if all(isinstance(path, str) for path in kept):
+        return Path(kept[0]).parent
+    return Path(hub.snapshot_download(repository, allow_patterns=list(towers.FILES)))
 
 
 @contextlib.contextmanager
