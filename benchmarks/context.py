@@ -6,14 +6,13 @@ default only chooses between two other variants, so it is recorded as the one th
 
 import dataclasses
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import context_data, context_leads, recording
+from benchmarks import context_data, context_leads, recording, sharing
 from benchmarks.context_gains import pair_of, print_table, sibling
 from ca_keras.context import plan
 from ca_keras.training import building, trainer
@@ -41,8 +40,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 # `chosen` is whichever of these scores best on the validation alphabets.
 CHOICES = "baseline", "adversary", "within_all", "within_and_swap"
-
-_TRACED: dict[Any, dict[Any, Any]] = {}
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the table is printed.")
@@ -83,7 +80,7 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     else:
         settings |= SHARED
     classes = context_leads.classes(variant, FLAGS.iterations)
-    shared = sharing_compiled_tasks(classes.learner or building.LEARNERS[learner])
+    shared = sharing.compiled_tasks(classes.learner or building.LEARNERS[learner])
     classes = dataclasses.replace(classes, learner=shared)
     run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
     found = {name: run.summary()[name] for name in ("validation", "seconds")}
@@ -91,18 +88,6 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     if variant.startswith("paper"):
         found["last"] = ca.evaluate(ca.Run(run.path, "last")).mean
     return found
-
-
-def sharing_compiled_tasks(kind: Callable[..., ca.Learner]) -> Callable[..., ca.Learner]:
-    """Task functions are pure, so runs that differ only in data and weights can share them."""
-
-    def make(*arguments: Any, **settings: Any) -> ca.Learner:
-        learner = kind(*arguments, **settings)
-        key = type(learner), learner.inner_rate, learner.inner_steps
-        learner.runner.traced = _TRACED.setdefault(key, {})
-        return learner
-
-    return make
 
 
 def main(_: list[str]) -> None:
