@@ -13,13 +13,15 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import context_data, context_leads, recording, sharing
-from benchmarks.context_gains import pair_of, print_table, sibling
+from benchmarks.context_gains import PLANTED, pair_of, print_table, sibling
 from ca_keras.context import plan
 from ca_keras.training import building, trainer
 
 # What a user with this little handwriting would train. Every variant gets the same.
 SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
 _WITHIN = {"within_context": 1.0, "swap_context": 0.0}
+AUGMENTATIONS = {name: ("turns", "shift", name) for name in ("colour", "warp", "thicken", "noise")}
+AUGMENTATIONS["mixed"] = ("turns", "shift", "warp", "thicken", "noise")
 VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "default": {},
@@ -28,7 +30,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "within_all": _WITHIN,
     "within_half": {**_WITHIN, "within_context": 0.5},
     "swap": {"within_context": 0.0, "swap_context": 0.5},
-    "colour": {"nocontext": True, "augment": ("turns", "shift", "colour")},
+    **{name: {"nocontext": True, "augment": names} for name, names in AUGMENTATIONS.items()},
+    **{f"{name}_and_labels": {"augment": names} for name, names in AUGMENTATIONS.items()},
+    "erase": {"within_context": 0.0, "erase_context": True},
     "within_and_swap": {**_WITHIN, "swap_context": 0.5},
     "within_and_full_swap": {**_WITHIN, "swap_context": 1.0},
     "adversary": {"within_context": 0.0, "context_weight": 0.1},
@@ -44,7 +48,7 @@ CHOICES = "baseline", "adversary", "within_all", "within_and_swap"
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the table is printed.")
 flags.DEFINE_string("out", "runs/context", "The folder for the runs.")
-flags.DEFINE_list("settings", ["5"], "Numbers of alphabets, or: tint, texture, stroke.")
+flags.DEFINE_list("settings", ["5"], f"Numbers of alphabets, or: {', '.join(PLANTED)}.")
 flags.DEFINE_list("learners", ["maml", "maml++", "reptile"], "The learners.")
 flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.join(VARIANTS)}.")
 flags.DEFINE_list("seeds", ["0"], "The splits.")
@@ -68,7 +72,7 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
         return {"same_as": max(CHOICES, key=scores.get)}
     data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
     if variant in ("default", "shuffled"):
-        chosen = plan.resolve(ca.Settings(), ca.split(data).train)
+        chosen = plan.resolve(ca.Settings(), *ca.split(data)[:2])
         shares = {name: getattr(chosen, name) for name in _WITHIN}
         if not any(shares.values()):
             return {"same_as": "baseline"}

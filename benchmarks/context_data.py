@@ -24,7 +24,7 @@ def draw(
     if is_planted:
         levels = rng.integers(_LEVELS, size=len(rows))
         levels[in_training] = np.unique(contexts[in_training], return_inverse=True)[1]
-        pixels = _plant(setting, pixels / 255, levels)
+        pixels, contexts = _plant(setting, pixels / 255, levels), levels
     if shuffled:
         contexts[in_training] = rng.permutation(contexts[in_training])
     return ca.Examples.from_arrays(pixels, omniglot.labels[rows], contexts=contexts, parts=parts)
@@ -39,6 +39,13 @@ def _plant(kind: str, pages: np.ndarray, levels: np.ndarray) -> np.ndarray:
     elif kind == "texture":
         tiles = np.random.default_rng(2).uniform(0.5, 1, (_LEVELS, 4, 4, 1))
         pages = pages * np.tile(tiles, (1, 7, 7, 1))[levels]
+    elif kind == "slant":
+        pages = _slanted(pages, np.linspace(-0.7, 0.7, _LEVELS)[levels])
+    elif kind == "stripes":  # Their direction shows the context. They move, so their mean is flat.
+        angles, places = np.pi * shares[levels, None, None, None], np.arange(pages.shape[1])
+        along = np.cos(angles) * places[:, None, None] + np.sin(angles) * places[:, None]
+        phases = np.random.default_rng(2).uniform(0, 2 * np.pi, angles.shape)
+        pages = pages * (0.75 + 0.25 * np.sin(2 * np.pi * along / 5 + phases))
     else:
         for step in range(3):  # Each step widens strokes by up to one pixel.
             wider = np.minimum(pages, np.roll(pages, (-1) ** step, axis=1))
@@ -46,3 +53,11 @@ def _plant(kind: str, pages: np.ndarray, levels: np.ndarray) -> np.ndarray:
             amount = np.clip(3 * shares[levels] - step, 0, 1)[:, None, None, None]
             pages = pages + amount * (wider - pages)
     return np.round(255 * pages).astype(np.uint8)
+
+
+def _slanted(pages: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Moves each line of pixels sideways, in proportion to its distance from the middle."""
+    places = np.arange(pages.shape[1])
+    sources = places + slopes[:, None, None] * (places[:, None] - places.mean())
+    columns = np.clip(np.round(sources), 0, places[-1]).astype(int)
+    return np.take_along_axis(pages, columns[..., None], axis=2)

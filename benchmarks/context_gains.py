@@ -11,7 +11,8 @@ from scipy import stats
 
 from benchmarks.tabling import signed
 
-PLANTED = ("tint", "texture", "stroke")
+# Swapping was designed with the first three in view. It cannot undo the others.
+PLANTED = ("tint", "texture", "stroke", "slant", "stripes")
 Entry = dict[str, Any]
 
 

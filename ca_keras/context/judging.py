@@ -40,6 +40,14 @@ def can_judge(validation: Examples) -> bool:
     return len(np.unique(validation.labels[_pairs(validation).any(axis=1)])) >= FEWEST_CLASSES
 
 
+def is_confounded(train: Examples) -> bool:
+    """Whether most of these classes occur in one context, which then gives them away."""
+    if (context := train.main_context) is None:
+        return False
+    known = np.unique(np.stack([train.labels, context.codes])[:, context.codes >= 0], axis=1)
+    return len(set(known[1])) > 1 and np.mean(np.bincount(known[0]) == 1) > 0.5
+
+
 def trial(train: Examples, validation: Examples) -> Trial:
     """Fits both maps to the training examples, and scores them on the validation examples."""
     sample, erasure = probing.sample_of(train), eraser_layers.of_inputs(train)

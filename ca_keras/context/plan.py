@@ -43,6 +43,8 @@ class Asked(Protocol):
     @property
     def context_weight(self) -> float: ...
     @property
+    def is_over_features(self) -> bool: ...
+    @property
     def ways(self) -> int: ...
     @property
     def shots(self) -> int: ...
@@ -164,10 +166,13 @@ def forced_settings(given: Mapping[str, Any], examples: Examples) -> dict[str, A
 def _judged(asked: Asked, train: Examples, validation: Examples) -> Plan:
     """The better plan on validation classes or, where they cannot tell, the probe's."""
     if not judging.can_judge(validation):
-        plan, note = _chosen(asked, train), _CANNOT_JUDGE
-        return dataclasses.replace(plan, notes=(note, *plan.notes))
+        if asked.is_over_features:  # They show nearly any context, so the probe would say nothing.
+            notes = _CANNOT_JUDGE, "If you know that it is a shortcut, pass --erase_context."
+            return Plan(0.0, asked.swap_context or 0.0, asked.context_weight, notes=notes)
+        plan = _chosen(asked, train)
+        return dataclasses.replace(plan, notes=(_CANNOT_JUDGE, *plan.notes))
     if not _is_erasable(train):
-        return _chosen(asked, train)
+        return _against_confounding(asked, train) or _chosen(asked, train)
     found = judging.trial(train, validation)
     note = (
         f"In validation, an example was nearer to its class in another context than to another "
@@ -183,6 +188,20 @@ def _judged(asked: Asked, train: Examples, validation: Examples) -> Plan:
         notes=(note,),
         erase_context=found.favours_erasing,
     )
+
+
+def _against_confounding(asked: Asked, train: Examples) -> Plan | None:
+    """Candidates are dear here, but labels alone show a shortcut, even one that no probe reads."""
+    if not judging.is_confounded(train):
+        return None
+    note = (
+        "Most training classes occur in one context, and validation classes in several, so the "
+        "context counts as a shortcut. --within_context and --swap_context override what follows "
+        "from that."
+    )
+    swapped = _SHARE_SWAPPED * (len(train.input_shape) == 3)
+    swapped = swapped if asked.swap_context is None else asked.swap_context
+    return Plan(1.0, swapped, asked.context_weight, notes=(note,))
 
 
 def _is_erasable(train: Examples) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-NAMES = ("turns", "shift", "mirror", "tilt", "colour")
+NAMES = ("turns", "shift", "mirror", "tilt", "colour", "warp", "thicken", "noise")
 _LARGEST_SHIFT = 0.08
 _LARGEST_TILT = np.radians(30)
+_LARGEST_SHEAR, _LARGEST_STRETCH = 0.4, 0.15
 
 
 def apply(names: Sequence[str], inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -16,11 +17,28 @@ def apply(names: Sequence[str], inputs: np.ndarray, rng: np.random.Generator) ->
             group[:] = np.rot90(group, turns, axes=(-3, -2))
     if "colour" in names:
         _recolour(inputs, rng)
-    if set(names) - {"turns", "colour"}:
+    if {"shift", "mirror", "tilt", "warp"} & set(names):
         for group in inputs:
             for example in group:
                 example[:] = _move(example, names, rng)
+    if "thicken" in names:
+        _thicken(inputs, rng)
+    if "noise" in names:
+        spread = inputs.std(tuple(range(2, inputs.ndim)), keepdims=True)
+        inputs += rng.random(spread.shape) * spread * rng.standard_normal(inputs.shape, np.float32)
     return inputs
+
+
+def _thicken(inputs: np.ndarray, rng: np.random.Generator) -> None:
+    """Spreads each example's dark parts, or its light ones, by up to a pixel."""
+    amount = rng.uniform(-1, 1, (*inputs.shape[:2], *[1] * (inputs.ndim - 2)))
+    signed = np.sign(amount, dtype=np.float32) * inputs
+    spread = signed.copy()
+    for axis in (-3, -2):
+        lines = np.moveaxis(spread, axis, 0)
+        lines[1:] = np.maximum(lines[1:], lines[:-1])
+        lines[:-1] = np.maximum(lines[:-1], lines[1:])
+    inputs += amount * (spread - signed)
 
 
 def _recolour(inputs: np.ndarray, rng: np.random.Generator) -> None:
@@ -41,6 +59,10 @@ def _move(image: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> 
     if "tilt" in names:
         cos, sin = np.cos(tilt * _LARGEST_TILT), np.sin(tilt * _LARGEST_TILT)
         y, x = cos * y - sin * x, sin * y + cos * x
+    if "warp" in names:
+        slant, lean = rng.uniform(-_LARGEST_SHEAR, _LARGEST_SHEAR, 2)
+        tall, wide = 1 + rng.uniform(-_LARGEST_STRETCH, _LARGEST_STRETCH, 2)
+        y, x = tall * y + lean * x, wide * x + slant * y
     if "shift" in names:
         y, x = y + down * _LARGEST_SHIFT * height, x + across * _LARGEST_SHIFT * width
     rows = np.clip(y + height / 2, 0, height - 1).astype(np.intp)

@@ -55,7 +55,7 @@ class Loop:
             return self.strategy.experimental_local_results(logs)[0]
 
         compiling_steps = {done.step, *self.learner.phase_starts()}
-        if not done.step and self.settings.backbone:
+        if not done.step and self.settings.is_over_features:
             self._validate({})  # The untouched features are a candidate for the best checkpoint.
         elif not done.step:
             self._save()

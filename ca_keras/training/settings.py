@@ -100,6 +100,11 @@ class Settings:
         False, "Validates and tests with support from one context and queries from the others."
     )
 
+    @property
+    def is_over_features(self) -> bool:
+        """Whether the inputs are features already, which training only refines."""
+        return bool(self.backbone) or self.network == "linear"
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", tuple(self.augment))
         object.__setattr__(self, "backbone", self.backbone and str(self.backbone))

@@ -75,6 +75,21 @@ def test_a_part_that_the_data_cannot_serve_is_named(columns, given, words):
     assert "no effect" not in plan.resolve(served, tinted(80)).describe()
 
 
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_labels_alone_show_a_shortcut_that_no_linear_model_reads(is_shuffled):
+    noise = np.random.default_rng(0).normal(size=(360, 4, 4, 1))
+    parts = ca.split(helpers.vectors().with_inputs(noise))
+    found = plan.resolve(ca.Settings(), parts.test if is_shuffled else parts.train, parts.val)
+    assert (found.within_context, found.swap_context) == ((0, 0) if is_shuffled else (1, 0.5))
+
+
+def test_over_features_nothing_changes_where_validation_cannot_judge():
+    parts = ca.split(tinted(400), "class")
+    found = plan.resolve(ca.Settings(backbone="dinov2-small"), parts.train, parts.val)
+    assert not found.acts
+    assert "cannot judge" in found.describe()
+
+
 def test_a_variant_of_the_learner_needs_no_patch():
     class Variant(ca.MAML):
         pass

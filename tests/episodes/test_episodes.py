@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
+from ca_keras.episodes import augmentation
 from tests import helpers
 
 
@@ -74,13 +75,28 @@ def test_a_small_context_is_filled_up_from_one_other():
 
 
 def test_episodes_depend_on_seed_and_step_alone():
-    episodes = helpers.episodes(augment=("turns", "shift", "mirror", "tilt", "colour"))
+    episodes = helpers.episodes(augment=augmentation.NAMES)
     for step, batch in enumerate(episodes.dataset(5, 8), 5):
         helpers.assert_same(batch, episodes.batch(step))
     rows = episodes.batch(5)["query_rows"].tolist()
     assert rows != dataclasses.replace(episodes, seed=1).batch(5)["query_rows"].tolist()
     code = "from tests.helpers import *; print(episodes().batch(5)['query_rows'].tolist())"
     assert helpers.finish(helpers.python("-c", code)).strip() == str(rows)
+
+
+def test_thickening_moves_an_edge_by_a_pixel_at_most_and_both_ways():
+    lines = np.zeros((4, 5, 11, 11, 1), np.float32)
+    lines[:, :, :, 4:7] = 1
+    found = augmentation.apply(["thicken"], lines.copy(), np.random.default_rng(0))
+    changed = np.flatnonzero((found != lines).any(axis=(0, 1, 2, 4)))
+    assert changed.tolist() == [3, 4, 6, 7]
+    assert (found.min(), found.max()) == (0, 1)
+
+
+@pytest.mark.parametrize("name", augmentation.NAMES)
+def test_each_augmentation_changes_images(name):
+    images = np.random.default_rng(0).random((4, 2, 16, 16, 3), np.float32)
+    assert (augmentation.apply([name], images.copy(), np.random.default_rng(0)) != images).any()
 
 
 def test_regression_takes_support_and_queries_from_different_conditions():
