@@ -14,8 +14,13 @@ from benchmarks import context_data, recording
 from ca_keras.context import probing
 from ca_keras.training import building, trainer
 
-# Algorithm 1 samples one task an iteration. The adversary's batch is as large as the task's.
 SHARED = {"preset": "paper", "validation_episodes": 80}
+LEARNERS: dict[str, dict[str, Any]] = {
+    # Algorithm 1 samples one task an iteration. A step of 0.2 gives it the weight that it has in
+    # the mean of five which Reptile's own code takes. At 1, training collapses.
+    "reptile": {"meta_batch": 1, "outer_rate": 0.2},
+}
+# The adversary's batch is as large as one of Reptile's.
 ARMS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "adversary": {"context_batch": 10},
@@ -25,10 +30,9 @@ _VALIDATIONS, _TEST_EPISODES = 8, 300
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder.", required=True)
 flags.DEFINE_string("out", "runs/paper_cell", "The folder for the runs.")
-flags.DEFINE_enum("learner", "reptile", building.LEARNERS, "The learner.")
+flags.DEFINE_enum("learner", "reptile", LEARNERS, "The learner.")
 flags.DEFINE_list("seeds", ["0", "1", "2"], "The splits.")
 flags.DEFINE_integer("iterations", 40_000, "For each run.")
-flags.DEFINE_integer("meta_batch", 1, "Tasks in an iteration.")
 
 
 def measure(data: ca.Examples, key: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +58,7 @@ def main(_: list[str]) -> None:
         key = f"{FLAGS.learner}/{FLAGS.iterations}/{arm}/{seed}"
         if key not in recording.read("paper_cell"):
             settings = SHARED | ARMS[arm] | {"learner": FLAGS.learner, "seed": seed}
-            settings |= {"iterations": FLAGS.iterations, "meta_batch": FLAGS.meta_batch}
+            settings |= LEARNERS[FLAGS.learner] | {"iterations": FLAGS.iterations}
             settings["validate_every"] = FLAGS.iterations // _VALIDATIONS
             data = context_data.draw(omniglot, "5", seed, tuning=False, shuffled=False)
             recording.record("paper_cell", key, measure(data, key, settings))
