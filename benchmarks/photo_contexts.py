@@ -16,13 +16,13 @@ from ca_keras.data.contexts import group_rows
 
 SETS = ("covers", "office", "grozi", "grocery")
 REGIMES = ("confounded", "crossed", "unseen", "shuffled")
-_MOST_PHOTOS, _COPIES, _SHARE_VALIDATED = 8, 4, 0.3
+_MOST_PHOTOS, _COPIES, _SHARE_VALIDATED = 6, 3, 0.3
 COPY = "train"
 """The part that `photos` gives its augmented copies, which only training may use."""
 
 
 def photos(data: Path, name: str) -> ca.Examples:
-    """Up to eight photos of each class in each context, and four augmented copies of them."""
+    """Up to six photos of each class in each context, and up to three augmented copies."""
     listed = _listing(data / name)
     groups = group_rows(np.unique([row[1:] for row in listed], axis=0, return_inverse=True)[1])
     classes, found = sorted({label for _, label, _ in listed}), []
@@ -30,7 +30,7 @@ def photos(data: Path, name: str) -> ca.Examples:
         kept = [listed[row] for row in rows[:: -(-len(rows) // _MOST_PHOTOS)]]
         is_test, rng = classes.index(kept[0][1]) % 3 == 2, np.random.default_rng(number)
         found += [(Path(p).read_bytes(), *rest, "test" if is_test else "val") for p, *rest in kept]
-        for copy in range(0 if is_test else _COPIES):
+        for copy in range(0 if is_test else min(_COPIES, 2 * len(kept))):
             path, label, context = kept[copy % len(kept)]
             found.append((_augmented(path, rng), label, context, COPY))
     images, labels, contexts, parts = zip(*found, strict=True)

@@ -1,0 +1,82 @@
+"""Do context labels pay on real photos? Trains over a backbone, with and without them.
+
+Every combination of the lists in the flags is run, except those that are recorded already. Test
+classes are new, and an episode's support and queries come from different contexts.
+"""
+
+import dataclasses
+import functools
+import itertools
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+
+import ca_keras as ca
+from benchmarks import photo_contexts, recording
+from ca_keras.context import plan
+from ca_keras.networks.embedding import embed
+from ca_keras.training import presets, trainer
+
+_NOTHING = {"within_context": 0.0, "erase_context": False}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "baseline": {"nocontext": True},
+    "default": {},
+    "within": _NOTHING | {"within_context": 1.0},
+    "swap": _NOTHING | {"swap_context": 0.5},
+    "erase": _NOTHING | {"erase_context": True},
+    "adversary": _NOTHING | {"context_weight": 1.0},
+}
+
+FLAGS = flags.FLAGS
+flags.DEFINE_string("data", None, "The folder that holds the sets' folders.", required=True)
+flags.DEFINE_string("out", "runs/real_contexts", "The folder for the runs.")
+flags.DEFINE_string("backbone", "dinov2-small", "The frozen network.")
+flags.DEFINE_list("sets", list(photo_contexts.SETS), "The data sets.")
+flags.DEFINE_list("regimes", ["confounded"], f"Of {', '.join(photo_contexts.REGIMES)}.")
+flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.join(VARIANTS)}.")
+flags.DEFINE_list("seeds", ["0", "1", "2"], "The splits.")
+
+
+@functools.cache
+def features(name: str) -> ca.Examples:
+    """A set's photos and their augmented copies, embedded."""
+    return embed(ca.load_backbone(FLAGS.backbone), photo_contexts.photos(Path(FLAGS.data), name))
+
+
+def recorded(key: str) -> dict[str, Any]:
+    """An entry, measured first if it is missing."""
+    if key not in recording.read("real_contexts"):
+        recording.record("real_contexts", key, measure(key))
+    return recording.read("real_contexts")[key]
+
+
+def measure(key: str) -> dict[str, Any]:
+    """Trains and scores one run, unless its plan makes it the baseline's."""
+    _, regime, name, variant, seed = key.split("/")
+    data = photo_contexts.draw(features(name), regime, int(seed))
+    given = {"backbone": FLAGS.backbone, "seed": int(seed), "across_contexts": True}
+    # The settings of `train --backbone`, for photos that are embedded already.
+    settings = dataclasses.replace(presets.resolve(data, given | VARIANTS[variant]), backbone=None)
+    parts = ca.split(data)
+    if variant == "default" and not plan.resolve(settings, parts.train, parts.val).acts:
+        return {"same_as": "baseline"}
+    run = trainer.carry_out(settings, data, Path(FLAGS.out) / key)
+    return {
+        "accuracy": ca.evaluate(run, ways=len(parts.test.class_names), episodes=200).mean,
+        "validation": run.summary()["validation"],
+        "seconds": run.summary()["seconds"],
+    }
+
+
+def main(_: list[str]) -> None:
+    lists = FLAGS.seeds, FLAGS.regimes, FLAGS.sets, FLAGS.variants
+    for seed, regime, name, variant in itertools.product(*lists):
+        if "same_as" not in recorded(f"{FLAGS.backbone}/{regime}/{name}/{variant}/{seed}"):
+            # Without labels, shuffling them changes nothing.
+            rival = "confounded" if regime == "shuffled" else regime
+            recorded(f"{FLAGS.backbone}/{rival}/{name}/baseline/{seed}")
+
+
+if __name__ == "__main__":
+    app.run(main)
