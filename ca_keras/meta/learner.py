@@ -18,7 +18,8 @@ from ca_keras.engine.pure_body import Mode, PureBody, Weights
 from ca_keras.engine.tasks import Task, TaskRunner, for_tasks
 from ca_keras.engine.updates import AdamState, values_of
 from ca_keras.episodes.drawing import Batch
-from ca_keras.errors import InputError, log, require_at_least, some
+from ca_keras.errors import InputError, log, require_at_least
+from ca_keras.meta import adapting
 from ca_keras.meta.heads import Head
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying, loading
@@ -43,7 +44,7 @@ class Update(NamedTuple):
 
 
 class Learner(keras_internals.BuiltModel):
-    """The base of MAML, MAML++ and Reptile. A subclass writes `fine_tune` and `task_update`.
+    """The base of all learners. A subclass writes `fine_tune` and `task_update`.
 
     A learner comes compiled. Give `fit` the `dataset()` of some `Episodes`, or call `train_step`.
 
@@ -283,29 +284,26 @@ class Learner(keras_internals.BuiltModel):
     def adapt(self, support: Examples) -> Predictor:
         """Fine-tunes a copy on a few examples, with any number per class. The learner stays."""
         decoded = support.decoded(self.example_shape)
-        targets = tf.cast(self._support_targets(decoded)[None], self.compute_dtype)
+        targets = adapting.support_targets(decoded, self.regressed)
+        self._require_ways(targets.shape[1])
+        targets = self._standardised(tf.cast(targets[None], self.compute_dtype))
         inputs = tf.cast(decoded.inputs()[None], self.compute_dtype)
         initial = for_tasks(self._current_weights(), 1)
-        weights, statistics = self._adapted(initial, inputs, self._standardised(targets), Mode())
-        values = {**weights, **statistics}
-        if not all(np.isfinite(value).all() for value in values.values()):
-            raise InputError("Fine-tuning diverged on these examples. Check their scale.")
-        adapted = {
-            id(variable): values[name][0]
-            for name, variable in {**self.pure.trainable, **self.pure.statistics}.items()
-            if name in values
-        }
-        body = copying.copy_of(self.body, self.example_shape)
-        body.set_weights([adapted.get(id(v), v.value).numpy() for v in self.body.weights])
-        # Names that come from the body's cannot clash with it.
-        first = keras.Input(self.example_shape, name=f"{self.body.name}_input")
+        weights, statistics = self._adapted(initial, inputs, targets, Mode())
+        body = adapting.body_with(self.body, self.pure, self.example_shape, weights | statistics)
         head = self.head.as_layers(weights, self.target_moments, f"{self.body.name}_head")
         return Predictor(
-            keras.Sequential([first, body, *head]),
+            adapting.joined(body, self.example_shape, head),
             class_names=None if self.regressed else decoded.class_names,
             takes_images=support.are_images,
             columns=support.columns,
         )
+
+    def frozen_body(self, inputs: np.ndarray) -> keras.Model:
+        """A copy of the initialisation, whose batch norms hold these inputs' statistics."""
+        weights = for_tasks(self._current_weights(), 1)
+        _, statistics = self.pure(weights, tf.cast(inputs[None], self.compute_dtype), Mode())
+        return adapting.body_with(self.body, self.pure, self.example_shape, statistics)
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """The initialisation's `[examples, features]`, with these inputs' own batch statistics."""
@@ -320,19 +318,6 @@ class Learner(keras_internals.BuiltModel):
     def as_head_reads(self, features: tf.Tensor) -> tf.Tensor:
         """The features without what the head ignores, for the adversary and the probe."""
         return self.head.relevant(features)
-
-    def _support_targets(self, support: Examples) -> np.ndarray:
-        names = support.class_names
-        if self.regressed:
-            if support.targets is None or support.targets.shape[1] != self.regressed:
-                raise InputError(f"This learner regresses, and needs {self.regressed} target(s).")
-            return support.targets
-        if support.targets is not None:
-            raise InputError("This learner classifies, but the examples have numeric targets.")
-        if len(names) < 2:
-            raise InputError(f"Adapting needs at least 2 classes, and found only {some(names)}.")
-        self._require_ways(len(names))
-        return np.eye(len(names))[support.labels]
 
     def _require_ways(self, found: int) -> None:
         if self.ways not in (None, found):

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ca_keras import files
 from ca_keras.engine import layer_tools
 from ca_keras.errors import InputError
+from ca_keras.meta.profiles import Profiler
 from ca_keras.networks import loading
 
 FORMAT_VERSION = 1
@@ -29,6 +30,7 @@ class Predictor(keras.Model):
         takes_images: Whether the inputs are pixels, so that image files can be decoded for it.
         columns: For a model of table rows, the names of its input columns.
         source: The run that it was adapted from, which an export records.
+        profiler: What lets one export serve any person, if only the head differs between them.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Predictor(keras.Model):
         columns: Sequence[str] = (),
         source: str = "",
         format_version: int = FORMAT_VERSION,
+        profiler: Profiler | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -46,7 +49,7 @@ class Predictor(keras.Model):
         self.network = network
         self.class_names = None if class_names is None else tuple(class_names)
         self.takes_images, self.columns = takes_images, tuple(columns)
-        self.source = source
+        self.source, self.profiler = source, profiler
         self.example_shape = tuple(network.input_shape[1:])
         self.built = True
 
@@ -54,6 +57,15 @@ class Predictor(keras.Model):
         """Class probabilities, or values."""
         outputs = self.network(inputs, training=False)
         return outputs if self.class_names is None else tf.nn.softmax(outputs)
+
+    def features(self, inputs: tf.Tensor) -> tf.Tensor:
+        """What the last layer of an adapted network reads."""
+        rest = self.network
+        while isinstance(rest, keras.Sequential):
+            *first, rest = rest.layers
+            for layer in first:
+                inputs = layer(inputs, training=False)
+        return inputs
 
     def answer(self, inputs: tf.Tensor, top_k: int) -> dict[str, tf.Tensor]:
         """The `indices` and `scores` of the best `top_k` classes, or a regressor's `value`."""
@@ -70,6 +82,7 @@ class Predictor(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
+        profiler = self.profiler and keras.saving.serialize_keras_object(self.profiler)
         return {
             "format_version": FORMAT_VERSION,
             "name": self.name,
@@ -78,13 +91,15 @@ class Predictor(keras.Model):
             "takes_images": self.takes_images,
             "columns": list(self.columns),
             "source": self.source,
+            **({"profiler": profiler} if profiler else {}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Predictor:
         """Rebuilds a predictor from `get_config`."""
         files.require_format("This predictor", config["format_version"], FORMAT_VERSION)
-        return cls(**{**config, "network": loading.built(config["network"])})
+        profiler = keras.saving.deserialize_keras_object(config.get("profiler"))
+        return cls(**{**config, "network": loading.built(config["network"]), "profiler": profiler})
 
 
 def require_keras_suffix(path: files.PathLike) -> None:

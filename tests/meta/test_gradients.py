@@ -13,6 +13,7 @@ LEARNERS = {
     "maml": (ca.MAML, {"inner_steps": 2}),
     "maml++": (ca.MAMLPlusPlus, {"multi_step_until": 0, "first_order_until": 0}),
     "reptile": (ca.Reptile, {"inner_steps": 2, "inner_batch": 4}),
+    "prototypes": (ca.Prototypes, {}),
 }
 
 
@@ -28,9 +29,16 @@ def update_of(learner, batch):
     return tf.function(learner.mean_update, autograph=False)(batch)[0]
 
 
-@pytest.mark.parametrize(("name", "ways"), [("maml", 3), ("maml", None), ("maml++", None)])
+def inner(name, **settings):
+    """Settings of the inner loop, for a learner that has one."""
+    return {} if name == "prototypes" else settings
+
+
+@pytest.mark.parametrize(
+    ("name", "ways"), [("maml", 3), ("maml", None), ("maml++", None), ("prototypes", None)]
+)
 def test_second_order_gradients_match_finite_differences(name, ways):
-    learner = new(name, ways=ways, dtype="float64", inner_rate=0.05)
+    learner = new(name, ways=ways, dtype="float64", **inner(name, inner_rate=0.05))
     batch, rng = helpers.episodes(shots=2, meta_batch=1).batch(0), np.random.default_rng(0)
     update = tf.function(learner.mean_update, autograph=False)
     gradients = update(batch)[0]
@@ -59,7 +67,7 @@ def test_first_order_gradients_differ():
 def test_the_cpu_and_gpu_forms_equal_the_plain_graph(name, caplog):
     batch = helpers.episodes().batch(0)
     forms = "graph", "concurrent", "batched"
-    plain, *compiled = (new(name, execution=form, inner_steps=3) for form in forms)
+    plain, *compiled = (new(name, execution=form, **inner(name, inner_steps=3)) for form in forms)
     # Batch norm cancels the first bias, and Adam would blow its rounding errors up.
     expected = {key: value for key, value in update_of(plain, batch).items() if key != "body/1"}
     for learner in compiled:

@@ -9,12 +9,12 @@ from ca_keras.meta.scoring import interval, score
 from tests import helpers
 
 
-@pytest.fixture(scope="module", params=[ca.MAML, ca.MAMLPlusPlus, ca.Reptile])
+@pytest.fixture(scope="module", params=[ca.MAML, ca.MAMLPlusPlus, ca.Reptile, ca.Prototypes])
 def trained(request):
-    plain = (
-        {"multi_step_until": 0, "first_order_until": 0} if request.param is ca.MAMLPlusPlus else {}
-    )
-    learner = request.param(helpers.body(), execution="graph", test_steps=5, **plain)
+    settings = {} if request.param is ca.Prototypes else {"test_steps": 5}
+    if request.param is ca.MAMLPlusPlus:
+        settings |= {"multi_step_until": 0, "first_order_until": 0}
+    learner = request.param(helpers.body(), execution="graph", **settings)
     episodes = helpers.episodes(seed=1, queries=4)
     learner.history_ = learner.fit(episodes.dataset(), epochs=3, steps_per_epoch=50, verbose=0)
     return learner
