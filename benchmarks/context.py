@@ -88,9 +88,9 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     classes = dataclasses.replace(classes, learner=shared)
     run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
     found = {name: run.summary()[name] for name in ("validation", "seconds")}
-    found["accuracy"] = ca.evaluate(run).mean
+    found["accuracy"] = ca.evaluate(run, baselines=False).mean
     if variant.startswith("paper"):
-        found["last"] = ca.evaluate(ca.Run(run.path, "last")).mean
+        found["last"] = ca.evaluate(ca.Run(run.path, "last"), baselines=False).mean
     return found
 
 

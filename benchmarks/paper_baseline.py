@@ -52,6 +52,7 @@ def measure(data: ca.Examples, suspects: list[str], seed: int, folder: Path) -> 
     kind = sharing.compiled_tasks(Transductive if is_transductive else ca.MAML)
     run = trainer.train_with(building.Classes(kind), data, folder, **settings)
     options = {"episodes": _EPISODES, "queries": 1, "transductive": is_transductive}
+    options["baselines"] = False
     return {
         "accuracy": ca.evaluate(run, within_context=True, **options).mean,
         "training": ca.evaluate(run, ca.split(data).train, **options).mean,

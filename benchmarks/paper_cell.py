@@ -46,9 +46,10 @@ def measure(data: ca.Examples, key: str, settings: dict[str, Any]) -> dict[str, 
 
     classes = building.Classes(watch=watch)
     run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings)
-    best = ca.evaluate(run, episodes=_TEST_EPISODES).mean
+    scored: dict[str, Any] = {"episodes": _TEST_EPISODES, "baselines": False}
+    best = ca.evaluate(run, **scored).mean
     is_last = max(run.history[::-1], key=lambda entry: entry["validation"]) == run.history[-1]
-    last = best if is_last else ca.evaluate(ca.Run(run.path, "last"), episodes=_TEST_EPISODES).mean
+    last = best if is_last else ca.evaluate(ca.Run(run.path, "last"), **scored).mean
     return {"best": best, "last": last, "seconds": run.summary()["seconds"], "curve": run.history}
 
 

@@ -63,7 +63,9 @@ def measure(key: str) -> dict[str, Any]:
         return {"same_as": "baseline"}
     run = trainer.carry_out(settings, data, Path(FLAGS.out) / key)
     return {
-        "accuracy": ca.evaluate(run, ways=len(parts.test.class_names), episodes=200).mean,
+        "accuracy": ca.evaluate(
+            run, ways=len(parts.test.class_names), episodes=200, baselines=False
+        ).mean,
         "validation": run.summary()["validation"],
         "seconds": run.summary()["seconds"],
     }

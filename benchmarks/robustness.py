@@ -64,7 +64,7 @@ def overhead(scratch: Path) -> dict[str, Any]:
 
     before = bare()
     train = [*COMMAND, "train", *data, f"--run={scratch}/run", "--iterations=1000", "--json"]
-    whole = json.loads(subprocess.check_output(train))["tasks_per_second"]
+    whole = json.loads(subprocess.check_output([*train, "--nobaselines"]))["tasks_per_second"]
     rates = [before, bare()]
     model, image = small_predictor(scratch)
     commands = (
@@ -125,7 +125,7 @@ def kills(scratch: Path) -> dict[str, Any]:
     """A compiled run with the adversary, killed at 20 random moments, against one that was not."""
     train = [*COMMAND, "train", "--dataset=glyphs", "--filters=8", "--context_weight=0.1"]
     train += ["--context_steps=1", "--iterations=2500", "--validate_every=10"]
-    train += ["--validation_episodes=8"]
+    train += ["--validation_episodes=8", "--nobaselines"]
     seconds(*train, f"--run={scratch}/whole")
     rng, folder, reached = np.random.default_rng(0), scratch / "killed", []
 

@@ -24,6 +24,7 @@ __all__ = [  # noqa: F405
     "Learner",
     "MAMLPlusPlus",
     "Predictor",
+    "Prototypes",
     "Reptile",
     "Run",
     "Score",
@@ -37,6 +38,7 @@ __all__ = [  # noqa: F405
     "load_backbone",
     "load_dataset",
     "load_model",
+    "make_profile",
     "predict",
     "read_examples",
     "report",
@@ -69,5 +71,5 @@ class _Unimported:
 @wrapt.when_imported("keras")
 def _register(keras: Any) -> None:
     """Lets `keras.saving.load_model` open our files, whichever package was imported first."""
-    for name in ("ContextAdversary", "MAML", "MAMLPlusPlus", "Predictor", "Reptile"):
+    for name in ("ContextAdversary", "MAML", "MAMLPlusPlus", "Predictor", "Prototypes", "Reptile"):
         keras.saving.get_custom_objects().setdefault(f"ca_keras>{name}", _Unimported(name))

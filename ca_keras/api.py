@@ -16,6 +16,7 @@ from ca_keras.meta.learner import Update as Update
 from ca_keras.meta.maml import MAML as MAML
 from ca_keras.meta.maml_plus_plus import MAMLPlusPlus as MAMLPlusPlus
 from ca_keras.meta.predictor import Predictor as Predictor
+from ca_keras.meta.prototypes import Prototypes as Prototypes
 from ca_keras.meta.reptile import Reptile as Reptile
 from ca_keras.meta.scoring import Score as Score
 from ca_keras.meta.scoring import interval as interval
@@ -23,6 +24,7 @@ from ca_keras.networks.backbones import load_backbone as load_backbone
 from ca_keras.networks.bodies import conv4 as conv4
 from ca_keras.serving.exporting import export as export
 from ca_keras.serving.models import load_model as load_model
+from ca_keras.serving.personal import make_profile as make_profile
 from ca_keras.serving.predicting import predict as predict
 from ca_keras.serving.verifying import verify as verify
 from ca_keras.training.run import Run as Run

@@ -54,9 +54,11 @@ def main(_: list[str]) -> None:
         if not FLAGS.alphabets:
             out = Path(FLAGS.out, f"{name}-by-{FLAGS.split}")
             run = ca.train(omniglot, out, split=FLAGS.split, **settings)
-            print(f"{name}: {ca.evaluate(run)}, after {run.summary()['seconds']:.0f} s of training")
+            score = ca.evaluate(run, baselines=False)
+            print(f"{name}: {score}, after {run.summary()['seconds']:.0f} s of training")
             if FLAGS.split == "context":
-                print(f"  within one alphabet: {ca.evaluate(run, ways=20, within_context=True)}")
+                score = ca.evaluate(run, ways=20, within_context=True, baselines=False)
+                print(f"  within one alphabet: {score}")
         for count, weight in itertools.product(map(int, FLAGS.alphabets), FLAGS.context_weights):
             found = []
             for seed in range(FLAGS.splits):

@@ -47,7 +47,7 @@ def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]
             run = ca.Run(out / "seed-0" / arm)
             print(f"  {arm}, trained for {run.summary()['seconds']:.0f} s")
             for shots in sorted({flags.shots, 5}):
-                print(f"    {ca.evaluate(run, shots=shots)}")
+                print(f"    {ca.evaluate(run, shots=shots, baselines=False)}")
         if flags.backbone:
             untrained = {"iterations": 1, "outer_rate": 0.0, "inner_rate": 0.0, "learner": "maml"}
             own = {**settings, **untrained, "split": split, "backbone": flags.backbone}
@@ -57,7 +57,7 @@ def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]
             run = ca.train(examples, f"{out}-means", body=body, **own)
             print("  nearest class mean of the same features")
             for shots in sorted({flags.shots, 5}):
-                print(f"    {ca.evaluate(run, shots=shots)}")
+                print(f"    {ca.evaluate(run, shots=shots, baselines=False)}")
 
 
 def define_photo_flags(flags: Any, name: str) -> None:

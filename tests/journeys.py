@@ -25,6 +25,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 README = re.findall(r"^ca-keras .*", (ROOT / "README.md").read_text(), re.MULTILINE)
+PEOPLE = re.findall(r"^ca-keras .*", (ROOT / "docs/people.md").read_text(), re.MULTILINE)
 BRIEFLY = "--iterations=20 --validation_episodes=20"
 DRAWINGS = f"{BRIEFLY} --image_size=28 --channels=1 --filters=16"
 # The commands that the README leaves out.
@@ -138,6 +139,23 @@ def grocery():
     )
 
 
+def people():
+    """The commands of docs/people.md, where the last of eight people shows seven activities."""
+    data = dict(np.load(unpack("activities") / "segments.npz"))
+    is_new, names = data["person"] == data["person"][-1], np.unique(data["activity"])
+    few = is_new & (data["segment"] == 3) & np.isin(data["activity"], names[::3])
+    later = is_new & (data["segment"] > 24)
+    np.savez("segments", **{name: array[~is_new] for name, array in data.items()})
+    np.savez("anna", signals=data["signals"][few], activity=data["activity"][few])
+    np.savez("today", signals=data["signals"][later])
+    answers = []
+    for line in PEOPLE:
+        printed = run(*line.split(), *BRIEFLY.split() * (" train " in line), "--json")
+        answers += [row["labels"][0] for row in json.loads(printed).get("predictions", ())]
+    served, adapted = np.split(np.array(answers), 2)
+    assert (served == adapted).all() and np.mean(served == data["activity"][later]) > 0.6
+
+
 def stored():
     """Each stored file gives its answers in a process that imports nothing else of the project."""
     inputs = """if True:
@@ -160,7 +178,7 @@ def stored():
 if __name__ == "__main__":
     versions = {name: importlib.metadata.version(name) for name in ("keras", "tensorflow")}
     for journey in map(
-        {f.__name__: f for f in (wheel, omniglot, grocery, stored)}.get, sys.argv[1:]
+        {f.__name__: f for f in (wheel, omniglot, grocery, people, stored)}.get, sys.argv[1:]
     ):
         print(f"== {journey.__name__}, on {versions}", flush=True)
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -11,7 +11,7 @@ from benchmarks import context_gains, tables
 from ca_keras.cli import main
 from ca_keras.networks import backbones
 from ca_keras.training import presets, trainer
-from tests import helpers, journeys
+from tests import helpers, journeys, wearers
 
 PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"))]
 
@@ -44,6 +44,7 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
             ca.Examples.from_arrays(pixels.store, pixels.labels), tmp_path / "range" / context
         )
     shutil.copy(table, "people.csv")
+    wearers.write_files(tmp_path)
     predictor.save("model.keras")
     resolve, small = presets.resolve, {**helpers.QUICKER, "iterations": 2, "filters": 2}
     monkeypatch.setattr(presets, "resolve", lambda data, given: resolve(data, {**given, **small}))
@@ -76,7 +77,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_every_command_is_in_a_journey():
-    lines = [f"{line} " for line in journeys.README + journeys.OTHERS]
+    lines = [f"{line} " for line in journeys.README + journeys.PEOPLE + journeys.OTHERS]
     for command in main.COMMANDS:
         assert any(line.startswith(f"ca-keras {command} ") for line in lines), command
 

@@ -5,36 +5,59 @@ from absl import flags
 from ca_keras import files
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
+from ca_keras.data import notices
+from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
 from ca_keras.meta.predictor import require_keras_suffix
+from ca_keras.training import baselines
 from ca_keras.training.run import BACKBONE, CHECKPOINTS, Run
 
 
 def _define(values: Flags) -> None:
     require(values, "run", "The folder that train wrote.")
-    require(values, "support", f"The few examples. {data_flags.FORMS}")
+    text = f"The few examples. {data_flags.FORMS} Required without --keep_classes."
+    flags.DEFINE_string("support", None, text, values)
+    text = "Answers with all the training classes, of which the support may have some or none."
+    flags.DEFINE_bool("keep_classes", False, text, values)
+    flags.DEFINE_enum(
+        "baseline", None, baselines.NAMES, "Adapts this in place of the learner.", values
+    )
     require(values, "model", "The .keras file to write.")
     flags.DEFINE_enum("checkpoint", "best", CHECKPOINTS, "The weights to start from.", values)
     data_flags.define_columns(values)
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    if not (values.support or values.keep_classes):
+        raise InputError(f"--support is required without --keep_classes. {data_flags.FORMS}")
     require_keras_suffix(values.model)
     run = Run(values.run, values.checkpoint)
     read = [run.path / BACKBONE, values.support, *(run.settings.backbone or "").split("+")]
     files.require_no_input(values.model, "--model", read, kind=".keras")
+    support = _support(values, run)
+    options = {name: values[name].value for name in ("skip_unreadable", "keep_classes", "baseline")}
+    predictor = run.adapt(support, **options)
+    predictor.save(values.model)
+    names, count = list(predictor.class_names or ()), len(support or ())
+    what = f"{len(names)} classes ({some(names)})" if names else f"{count} examples"
+    if values.keep_classes:
+        given = len(support.class_names) if support else 0
+        what = f"{count} examples of {given} classes, kept all {what}"
+    data = {"classes": names, "model": values.model}
+    return Result(data, [f"Adapted to {what}, and saved {values.model}."])
+
+
+def _support(values: Flags, run: Run) -> Examples | None:
+    if not values.support:
+        given = {name: values[name].present for name in data_flags.NAMING}
+        notices.unused_flags("a run without --support", **given)
+        return None
     try:  # With the column that told the run's tasks apart, to notice rows of several.
-        support = data_flags.read(values, values.support, run.reading)
+        return data_flags.read(values, values.support, run.reading, run.keys)
     except InputError:
         if not run.reading["context"]:
             raise
-        support = data_flags.read(values, values.support, {**run.reading, "context": []})
-    predictor = run.adapt(support, skip_unreadable=values.skip_unreadable)
-    predictor.save(values.model)
-    names = list(predictor.class_names or ())
-    what = f"{len(names)} classes ({some(names)})" if names else f"{len(support)} examples"
-    data = {"classes": names, "model": values.model}
-    return Result(data, [f"Adapted to {what}, and saved {values.model}."])
+        return data_flags.read(values, values.support, {**run.reading, "context": []}, run.keys)
 
 
 ADAPT = Command(_define, _run)

@@ -34,7 +34,8 @@ def define_columns(values: Flags) -> None:
     flags.DEFINE_list("columns", [], "A table's inputs. By default its other numbers.", values)
     text = "The array of an .npz file with the inputs. By default the only one with several axes."
     flags.DEFINE_string("input_key", None, text, values)
-    text = "The array of an .npz file that says when each example was recorded."
+    text = "The array of an .npz file that says when each example was recorded. By default one "
+    text += "named order, time, timestamp or segment."
     flags.DEFINE_string("order", None, text, values)
     define_keys(values)
 

@@ -29,7 +29,7 @@ def _run(values: Flags, _: list[str]) -> Result:
     with files.claimed(out, wait=False):
         log.info("1/4 Meta-training on glyphs, with some scripts held out.")
         run = ca.train(ca.load_dataset("glyphs"), out / "run", iterations=values.iterations)
-        score = ca.evaluate(run, episodes=200)
+        score = ca.evaluate(run, episodes=200, baselines=False)
 
         log.info("2/4 Adapting to %d characters of the unseen scripts.", _WAYS)
         unseen = run.test_examples

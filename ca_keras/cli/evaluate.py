@@ -5,6 +5,7 @@ from absl import flags
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
 from ca_keras.errors import log
+from ca_keras.evaluation import baselines
 from ca_keras.evaluation.scores import evaluate
 from ca_keras.training.run import CHECKPOINTS, Run
 
@@ -18,7 +19,6 @@ _SWITCHES = {
     "transductive": "Normalises queries with their own statistics, which flatters the score.",
     "within_context": "Draws each episode from one context.",
 }
-_DATA_FLAGS = "target", "context", "condition", "columns", "image_key", "label_key"
 
 
 def _define(values: Flags) -> None:
@@ -29,19 +29,22 @@ def _define(values: Flags) -> None:
         flags.DEFINE_integer(name, None, text, flag_values=values)
     for name, text in _SWITCHES.items():
         flags.DEFINE_bool(name, False, text, values)
+    text = "Takes the support from one context and the queries from others. By default the run's."
+    flags.DEFINE_bool("across_contexts", None, text, values)
+    flags.DEFINE_bool("baselines", True, "Also scores the baselines, on the same episodes.", values)
     data_flags.define(values)
 
 
 def _run(values: Flags, _: list[str]) -> Result:
     run = Run(values.run, values.checkpoint)
     is_other = values.data or values.dataset
-    examples = data_flags.read(values, values.data, run.reading) if is_other else None
-    for name in () if is_other else _DATA_FLAGS:
+    examples = data_flags.read(values, values.data, run.reading, run.keys) if is_other else None
+    for name in () if is_other else data_flags.NAMING:
         if values[name].present:
             log.warning("--%s has no effect: the run's own test split is scored.", name)
-    names = ("episodes", "skip_unreadable", *_NUMBERS, *_SWITCHES)
+    names = ("episodes", "skip_unreadable", "baselines", "across_contexts", *_NUMBERS, *_SWITCHES)
     score = evaluate(run, examples, **{name: getattr(values, name) for name in names})
-    return Result(score.as_dict(), [str(score)])
+    return Result(score.as_dict(), baselines.lines(score))
 
 
 EVALUATE = Command(_define, _run)

@@ -28,6 +28,7 @@ COMMANDS = {
     "adapt": "Fine-tunes a run on a few examples, and saves a predictor.",
     "predict": "Runs a predictor, a catalogue or an export on each INPUT.",
     "export": "Publishes a model's next version for TF Serving.",
+    "profile": "Turns a person's few examples into a profile, with which an export answers them.",
     "verify": "Checks an export the way TF Serving loads it, also on each INPUT.",
     "catalog build": "Trains a product recogniser and enrols the products.",
     "catalog add": "Enrols more products or photos.",

@@ -16,21 +16,24 @@ from ca_keras.data import images
 from ca_keras.errors import InputError, log, some
 from ca_keras.serving.predicting import Row, stream
 
-_INPUTS = "image files, folders, or CSV manifests or tables"
+_INPUTS = "image files, folders, CSV manifests or tables, or .npz files"
 
 
 def _define(values: Flags) -> None:
     require(values, "model", "A .keras predictor, a catalogue or an export.")
     define_top_k(values)
     flags.DEFINE_string("csv", None, "Writes the predictions to this file instead.", values)
+    flags.DEFINE_string("input_key", None, "The array of an .npz file with the inputs.", values)
+    flags.DEFINE_string("profile", None, "For an export, a person's file from profile.", values)
 
 
 def _run(values: Flags, inputs: list[str]) -> Result:
     if not inputs:
         raise InputError(f"Name what to predict: {_INPUTS}.")
     if values.csv:
-        files.require_no_input(values.csv, "--csv", [values.model, *inputs], kind=".csv")
-    found = stream(values.model, inputs, values.top_k)
+        read = [values.model, values.profile, *inputs]
+        files.require_no_input(values.csv, "--csv", read, kind=".csv")
+    found = stream(values.model, inputs, values.top_k, values.input_key, values.profile)
     if (first := next(found, None)) is None:  # Mistakes show before anything is printed.
         raise InputError(f"There is nothing to predict in {some(inputs)}.")
     if values["top_k"].present and "value" in first:

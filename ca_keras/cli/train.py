@@ -2,10 +2,20 @@
 
 import dataclasses
 
+from absl import flags
+
 from ca_keras.cli import data_flags, training_flags
 from ca_keras.cli.command import Command, Flags, Result
+from ca_keras.evaluation import baselines
+from ca_keras.evaluation.scores import evaluate
 from ca_keras.meta.scoring import spell
+from ca_keras.training.run import Run
 from ca_keras.training.trainer import train
+
+
+def _define(values: Flags) -> None:
+    training_flags.define(values)
+    flags.DEFINE_bool("baselines", True, "Ends with a test score beside the baselines'.", values)
 
 
 def _run(values: Flags, _: list[str]) -> Result:
@@ -20,10 +30,16 @@ def _run(values: Flags, _: list[str]) -> Result:
         f"Trained {summary['iterations']} iterations at {summary['tasks_per_second']:.1f} tasks "
         f"per second. Best validation {metric}: {spell(metric, summary['validation'])}, at "
         f"iteration {summary['best_step']}.",
-        f"Next: ca-keras evaluate --run={values.run}",
     ]
-    plan = dataclasses.asdict(run.plan)
-    return Result({**summary, "run": values.run, "context_plan": plan}, lines)
+    data = {**summary, "run": values.run, "context_plan": dataclasses.asdict(run.plan)}
+    if values.baselines and strategy.extended.should_checkpoint:
+        # A learner that belongs to a strategy is opened again, for this machine alone.
+        run = run if values.strategy == "default" else Run(run.path)
+        score = evaluate(run, episodes=run.settings.validation_episodes)
+        data |= {"test": score.as_dict(), "baselines": score.as_dict()["baselines"]}
+        first, *rest = baselines.lines(score)
+        lines += [f"On the test split: {first}", *rest]
+    return Result(data, [*lines, f"Next: ca-keras evaluate --run={values.run}"])
 
 
-TRAIN = Command(training_flags.define, _run)
+TRAIN = Command(_define, _run)

@@ -27,6 +27,11 @@ def define(values: Flags) -> None:
     data_flags.define(values)
     require(values, "run", "The folder for the run.")
     define_settings(values)
+    define_strategy(values)
+
+
+def define_strategy(values: Flags) -> None:
+    """Defines the flag that `strategy` reads."""
     kinds = ["default", "mirrored", "multi_worker"]
     text = "Splits tasks over this machine's GPUs, or over the workers in TF_CONFIG."
     flags.DEFINE_enum("strategy", "default", kinds, text, values)

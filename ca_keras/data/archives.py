@@ -11,10 +11,12 @@ import numpy as np
 
 from ca_keras import files
 from ca_keras.data import notices
-from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, some
+from ca_keras.data.examples import Examples, as_model_inputs
+from ca_keras.errors import InputError, log, some
 
 _NUMBERS = "biuf"
+# An array of one of these names gives the order, if no other is named.
+_ORDERS = "order", "time", "timestamp", "segment"
 
 
 def is_archive(path: object) -> bool:
@@ -40,6 +42,7 @@ def read_archive(
         named = {name: archive.get(name, "--context") for name in contexts}
         for name in contexts[:1]:
             named[name] = archive.names_in(name, "--context")
+        order = order or archive.first_column(_ORDERS)
         optional = {
             "conditions": archive.names_in(condition, "--condition") if condition else None,
             "order": archive.get(order, "--order") if order else None,
@@ -72,7 +75,13 @@ def read_inputs(path: files.PathLike, shape: Sequence[int], key: str | None = No
     with _opened(files.existing(path, "The data")) as archive:
         inputs = archive.inputs(key or archive.only_inputs(tuple(shape)))
         archive.name_unused()
-    return inputs
+    inputs = inputs[:, None] if inputs.ndim == 1 else inputs
+    if inputs.shape[1:] != tuple(shape):
+        raise InputError(
+            f"The model takes inputs of shape {tuple(shape)}, but those in {path} have "
+            f"{inputs.shape[1:]}. The first axis must count the examples."
+        )
+    return as_model_inputs(inputs)
 
 
 def keys_in(path: files.PathLike, keys: Mapping[str, str]) -> dict[str, str]:
@@ -135,6 +144,16 @@ class _Archive:
                 "holds the inputs with --input_key."
             )
         return fitting[0]
+
+    def first_column(self, names: Sequence[str]) -> str | None:
+        """The first of these that is unused, and has a number or date for each example."""
+        shape = (next(iter(self.used.values())),)
+        for name in names:
+            array = self._loaded(name) if name in self.names and name not in self.used else None
+            if array is not None and array.shape == shape and array.dtype.kind in "iufMm":
+                log.info("The array %s gives the examples' order in time.", name)
+                return name
+        return None
 
     def name_unused(self, remedy: str = "") -> None:
         unused = [name for name in self.names if name not in self.used]

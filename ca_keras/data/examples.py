@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ca_keras.data import arrays, images, notices, streams
 from ca_keras.data.arrays import Column
-from ca_keras.data.contexts import Context, encode
+from ca_keras.data.contexts import Context, encode, group_rows
 from ca_keras.data.decoding import Shape
 from ca_keras.data.parts import PARTS
 from ca_keras.errors import InputError, log, some
@@ -206,6 +206,15 @@ class Examples:
             order=None if self.order is None else self.order[rows],
             published_splits={by: parts[rows] for by, parts in self.published_splits.items()},
         )
+
+    def at_most(self, count: int) -> Examples:
+        """About `count` of the examples, with as many of each class as that allows."""
+        if len(self) <= count:
+            return self
+        order = np.random.default_rng(0).permutation(len(self))
+        each = max(count // len(self.class_names), 2)
+        kept = [order[rows[:each]] for rows in group_rows(self.labels[order])]
+        return self.take(np.sort(np.concatenate(kept)))
 
     def with_parts(self, parts: Column) -> Examples:
         """The examples under your own split: "train", "val", "test", or "" to leave one out."""

@@ -13,7 +13,7 @@ import tensorflow as tf
 from ca_keras.context import across, swapping, within
 from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
-from ca_keras.episodes import augmentation
+from ca_keras.episodes import augmentation, timing
 from ca_keras.errors import InputError, ShortageError, require_at_least, require_choice, some
 
 Batch = dict[str, Any]
@@ -161,6 +161,8 @@ class Episodes:
     def _support_and_query_rows(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One class's support rows followed by its query rows."""
         if self.examples.conditions is None:
+            if (order := self.examples.order) is not None:
+                return timing.early_and_late(pool, order, self.shots, self.queries, rng)
             return rng.choice(pool, self.shots + self.queries, replace=False)
         conditions = self.examples.conditions[pool]
         inside = conditions == rng.choice(_support_conditions(conditions, self.shots, self.queries))

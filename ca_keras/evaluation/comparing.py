@@ -19,7 +19,7 @@ from ca_keras.files import Number
 from ca_keras.training import preparing, presets, unused
 from ca_keras.training import run as runs
 from ca_keras.training.settings import Settings
-from ca_keras.training.trainer import carry_out
+from ca_keras.training.trainer import carry_out, with_earlier_defaults
 
 FORMAT_VERSION = 1
 RESULT = "comparison.json"
@@ -69,6 +69,8 @@ def compare(
     """
     folder = Path(path)
     require_at_least(1, seeds=seeds, episodes=episodes)
+    for begun in () if vary else sorted(folder.glob("seed-*/baseline"))[:1]:
+        settings = with_earlier_defaults(begun, settings)
     chosen = presets.resolve(examples, settings)
     if vary or len(values):
         changes = _varied(vary, values, settings)
@@ -99,7 +101,7 @@ def compare(
                 )
                 if must_act:
                     pair.setdefault("plan", "forced" if run.plan.forced else "default")
-                score = evaluate(run, episodes=episodes)
+                score = evaluate(run, episodes=episodes, baselines=False)
                 pair[arm] = {
                     "score": score.mean,
                     "by_context": score.by_context,

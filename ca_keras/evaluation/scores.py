@@ -5,9 +5,10 @@ import numpy as np
 from ca_keras import files
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log
+from ca_keras.evaluation import baselines as rivals
 from ca_keras.meta import scoring
 from ca_keras.meta.scoring import Score
-from ca_keras.training import building
+from ca_keras.training import building, tasks
 from ca_keras.training.run import Run
 
 
@@ -23,6 +24,8 @@ def evaluate(
     transductive: bool = False,
     within_context: bool = False,
     skip_unreadable: bool = False,
+    baselines: bool = True,
+    across_contexts: bool | None = None,
 ) -> Score:
     """Adapts to random episodes, and scores their queries.
 
@@ -37,6 +40,10 @@ def evaluate(
         transductive: Normalises queries with their own statistics, which flatters the score.
         within_context: Draws each episode from one of the contexts that have enough classes.
         skip_unreadable: Leaves out images that cannot be decoded.
+        baselines: Also scores the baselines on the same episodes. The first time, that trains the
+            run's network plainly.
+        across_contexts: Takes each episode's support from one context, and its queries from the
+            others. By default as in the run's validation, unless `within_context` is asked for.
     """
     run = run if isinstance(run, Run) else Run(run)
     data = run.test_examples if examples is None else run.prepare(examples, skip_unreadable)
@@ -45,6 +52,9 @@ def evaluate(
         raise InputError(f"The data does not suit this run, which {kind}.")
     if ways is not None and data.targets is not None:
         log.warning("--ways has no effect: a regression task has no classes.")
+    if run.settings.task == "context" and ways is None:  # A new person may lack some classes.
+        found = tasks.sizes(data, shots or run.settings.shots)[0]
+        ways = min(run.settings.ways, found if found > 1 else max(len(data.class_names), 2))
     if within_context and data.targets is None:
         data = _large_contexts(data, ways or run.settings.ways)
     drawn = building.scored_episodes(
@@ -55,8 +65,14 @@ def evaluate(
         queries=queries,
         seed=seed,
         within_context=float(within_context),
+        across_contexts=bool(across_contexts) if within_context else across_contexts,
     )
-    return scoring.score(run.learner, drawn, episodes, transductive)
+    is_calibrated = run.calibrates(data) and not transductive
+    if is_calibrated:
+        score = scoring.tally(run.calibrator.answerer(data), drawn, episodes)
+    else:
+        score = scoring.score(run.learner, drawn, episodes, transductive)
+    return rivals.added_to(score, run, drawn, is_calibrated) if baselines else score
 
 
 def _large_contexts(examples: Examples, ways: int) -> Examples:

@@ -1,13 +1,16 @@
 """Scores over episodes, with their intervals."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ca_keras import progress
-from ca_keras.episodes.drawing import Episodes
+from ca_keras.episodes.drawing import Batch, Episodes
 from ca_keras.errors import require_at_least
 from ca_keras.meta.learner import Learner
 
@@ -21,6 +24,9 @@ class Score:
         mean: The metric's mean over episodes.
         ci95: Half the width of its 95% interval over episodes. None for a single episode.
         by_context: The metric over the queries of each context.
+        baselines: Other methods' scores on the same episodes. None for one that cannot be given.
+        notes: Sentences on the baselines that win, or that are missing.
+        by_episode: The metric in each episode.
     """
 
     metric: str
@@ -33,10 +39,16 @@ class Score:
     seed: int
     transductive: bool
     by_context: dict[str, float]
+    baselines: Mapping[str, Score | None] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    by_episode: tuple[float, ...] = dataclasses.field(default=(), repr=False)
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields, with the mean under the metric's name."""
-        fields = dataclasses.asdict(self)
+        """The fields, with the mean under the metric's name, and each baseline as its mean."""
+        fields = {name: value for name, value in vars(self).items() if name != "by_episode"}
+        fields["notes"], rivals = list(self.notes), self.baselines.items()
+        fields["baselines"] = {name: found and found.mean for name, found in rivals}
+        fields["baselines_by_context"] = {name: f and f.by_context for name, f in rivals}
         return {fields.pop("metric"): fields.pop("mean"), **fields}
 
     def __str__(self) -> str:
@@ -50,14 +62,21 @@ class Score:
 
 def score(learner: Learner, episodes: Episodes, count: int, transductive: bool = False) -> Score:
     """Adapts to the first `count` episodes, and scores their queries."""
+    found = tally(lambda batch: learner.predict_episodes(batch, transductive), episodes, count)
+    return dataclasses.replace(found, transductive=transductive)
+
+
+def tally(answer: Callable[[Batch], Any], episodes: Episodes, count: int) -> Score:
+    """Scores any method, given as a function from a batch to `[tasks, queries, outputs]`."""
     require_at_least(1, episodes=count)
+    regresses = episodes.examples.targets is not None
     batches = math.ceil(count / episodes.meta_batch)
     found, rows = [], []
     with progress.bar("Evaluating", batches, "batch") as bar:
         for step in range(batches):
             batch = episodes.batch(step)
-            outputs = learner.predict_episodes(batch, transductive).numpy()
-            if learner.regressed:
+            outputs = np.asarray(answer(batch))
+            if regresses:
                 found.append(np.square(outputs - batch["query_targets"]).mean(axis=-1))
             else:
                 found.append(outputs.argmax(axis=-1) == batch["query_targets"].argmax(axis=-1))
@@ -70,16 +89,17 @@ def score(learner: Learner, episodes: Episodes, count: int, transductive: bool =
         present = np.unique(codes[codes >= 0])
         by_context = {context.levels[c]: float(values[codes == c].mean()) for c in present}
     return Score(
-        metric="mse" if learner.regressed else "accuracy",
+        metric="mse" if regresses else "accuracy",
         mean=float(values.mean()),
         ci95=interval(values.mean(axis=1)),
         episodes=count,
-        ways=1 if learner.regressed else episodes.ways,
+        ways=1 if regresses else episodes.ways,
         shots=episodes.shots,
         queries=episodes.queries,
         seed=episodes.seed,
-        transductive=transductive,
+        transductive=False,
         by_context=by_context,
+        by_episode=tuple(values.mean(axis=1).tolist()),
     )
 
 

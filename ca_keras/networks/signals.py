@@ -79,6 +79,13 @@ def is_signal(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 and shape[0] >= SHORTEST
 
 
+def describe(shape: tuple[int, ...]) -> str:
+    """For the log, so that axes in the wrong order get noticed."""
+    steps, channels = shape[0], int(np.prod(shape[1:]))
+    doubt = " If time is the last axis, swap the two." if channels > steps else ""
+    return f"Each input is read as a signal of {steps} steps in {channels} channel(s).{doubt}"
+
+
 def _described(sample: np.ndarray) -> tuple[Any, Any, Any]:
     """The input, its standardised channels and their standardised statistics."""
     if sample.ndim not in (2, 3) or sample.shape[1] < SHORTEST:

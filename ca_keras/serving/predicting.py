@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ca_keras import files, progress
-from ca_keras.data import folders, images, notices
+from ca_keras.data import archives, folders, images, notices
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.data.reading import SHEET_SUFFIXES
 from ca_keras.errors import InputError, require_at_least, some
-from ca_keras.serving import models, signatures
+from ca_keras.serving import models, personal, signatures
 
 Inputs = files.PathLike | bytes | Sequence[files.PathLike | bytes] | np.ndarray | Examples
 Row = dict[str, Any]
@@ -23,28 +23,44 @@ _VALUES_IN_A_BATCH = 16 * 224 * 224 * 3
 _answerer = functools.lru_cache(2)(signatures.answerer)
 
 
-def predict(model: models.Source, inputs: Inputs, *, top_k: int = 5) -> list[Row]:
+def predict(
+    model: models.Source,
+    inputs: Inputs,
+    *,
+    top_k: int = 5,
+    input_key: str | None = None,
+    profile: personal.Profile | None = None,
+) -> list[Row]:
     """One answer per input, in order. An unreadable image is marked, and fails no other.
 
     Args:
         model: A predictor or a catalogue, or the path of either or of an export.
         inputs: Image files as paths or bytes, folders of them, or CSV manifests with a `path`
-            column. For a model of table rows, CSV tables. Or an array of decoded inputs.
+            column. For a model of table rows, CSV tables. Or an array of decoded inputs, or
+            `.npz` files that hold one.
         top_k: How many classes to list, or fewer if the model or its export has fewer.
+        input_key: The array of an `.npz` file. By default the only one of the model's shape.
+        profile: For an export, the person to answer for: what `make_profile` gave, or its file.
 
     Returns:
         For each input its name or number as `input`, and `valid`. Then `labels` and `scores` with
         the best first, and `known` for a catalogue; or a regressor's `value`, a list.
     """
-    return list(stream(model, inputs, top_k))
+    return list(stream(model, inputs, top_k, input_key, profile))
 
 
-def stream(model: models.Source, inputs: Inputs, top_k: int) -> Iterator[Row]:
+def stream(
+    model: models.Source,
+    inputs: Inputs,
+    top_k: int,
+    input_key: str | None = None,
+    profile: personal.Profile | None = None,
+) -> Iterator[Row]:
     """`predict`, one batch at a time."""
     require_at_least(1, top_k=top_k)
-    live = models.answering(model)
+    live = models.answering(model) if profile is None else personal.Personal(model, profile)
     shape = live.example_shape
-    names, values = _gathered(inputs, live)
+    names, values = _gathered(inputs, live, input_key)
     answer = live if isinstance(live, models.Exported) else _answerer(live, top_k)
     each = iter(values) if isinstance(values, np.ndarray) else images.decode_each(values, shape)
     size = int(np.clip(_VALUES_IN_A_BATCH // np.prod(shape), 1, 256))
@@ -82,7 +98,7 @@ def as_rows(
 
 
 def _gathered(
-    inputs: Inputs, model: signatures.Model | models.Exported
+    inputs: Inputs, model: signatures.Model | models.Exported, input_key: str | None
 ) -> tuple[Sequence[str | int], np.ndarray | list[images.Encoded]]:
     """What to call each input, and the inputs as an array or as image files."""
     if isinstance(inputs, Examples):
@@ -98,6 +114,11 @@ def _gathered(
     elif hasattr(inputs, "to_numpy"):
         inputs = inputs.to_numpy()
     given: Any = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
+    if len(given) and all(map(archives.is_archive, given)):
+        arrays = [archives.read_inputs(path, model.example_shape, input_key) for path in given]
+        pairs = zip(given, arrays, strict=True)
+        return [f"{p}:{row}" for p, a in pairs for row in range(len(a))], np.concatenate(arrays)
+    notices.unused_flags("anything but an .npz file", input_key=input_key)
     if len(given) and not images.is_file(given[0]):
         array = np.asarray(given)
         if array.shape[1:] != model.example_shape:
@@ -133,7 +154,7 @@ def _images(item: files.PathLike | bytes) -> Sequence[images.Encoded]:
 
 def _table(path: Path, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
     if not columns or path.suffix.lower() not in SHEET_SUFFIXES:
-        takes = "CSV tables" if columns else "arrays, from Python"
+        takes = "CSV tables" if columns else ".npz files"
         raise InputError(f"This model takes {takes}, which {path} is not.")
     from ca_keras.data import sheets
 

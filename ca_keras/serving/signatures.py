@@ -9,7 +9,7 @@ import tensorflow as tf
 from ca_keras.data import decoding
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.meta.predictor import Predictor
-from ca_keras.serving import for_evaluator, samples
+from ca_keras.serving import for_evaluator, profiles, samples
 from ca_keras.serving.samples import TENSOR_KEY
 
 Model = Predictor | Recogniser
@@ -66,6 +66,7 @@ def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, E
         "serve_tensor": default,
         "serve_examples": Endpoint(serve_examples, {"examples": sample.examples}),
     }
+    from_files = None
     if model.takes_images:
         from_files = reader(model, lambda data: decoding.decode_image(data, shape))
         found["serving_default"] = Endpoint(
@@ -75,6 +76,10 @@ def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, E
         found["classify"] = Endpoint(classify, {"inputs": sample.examples})
         spread = for_evaluator.all_classes(model.class_names, lambda x: ranked(*from_examples(x)))
         found[for_evaluator.SIGNATURE] = Endpoint(spread, {"examples": sample.examples})
+    if isinstance(model, Predictor) and model.profiler is not None:
+        [(key, row)] = found["serving_default"].sample.items()
+        made = profiles.signatures(model, model.profiler, top_k, key, row, from_files)
+        found |= {name: Endpoint(*parts) for name, parts in made.items()}
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ca_keras.context import across, eraser_layers
+from ca_keras.context import across, eraser_layers, within
 from ca_keras.context.adversary import ContextAdversary
 from ca_keras.context.plan import Plan, resolve
 from ca_keras.data.examples import Examples
@@ -17,13 +17,16 @@ from ca_keras.episodes.drawing import Episodes
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.maml import MAML
 from ca_keras.meta.maml_plus_plus import MAMLPlusPlus
+from ca_keras.meta.ordinary import moments_of
+from ca_keras.meta.prototypes import Prototypes
 from ca_keras.meta.reptile import Reptile
-from ca_keras.networks import bodies, video
+from ca_keras.networks import bodies, signals, video
+from ca_keras.training import tasks
 from ca_keras.training.settings import Settings
 
 # Queries per class in validation and test episodes, whatever training uses.
 MOST_SCORED_QUERIES = 5
-LEARNERS = {"maml": MAML, "maml++": MAMLPlusPlus, "reptile": Reptile}
+LEARNERS = {"maml": MAML, "maml++": MAMLPlusPlus, "reptile": Reptile, "prototypes": Prototypes}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,20 +56,13 @@ def new_learner(
 ) -> Learner:
     """A learner whose initial weights depend only on the seed, and on `body` if given."""
     s = settings
-    arguments: dict[str, Any] = {
-        "inner_steps": s.inner_steps,
-        "inner_rate": s.inner_rate,
-        "test_steps": s.test_steps or s.inner_steps,
-        "example_shape": train.input_shape,
-        "execution": s.execution,
-    }
+    arguments: dict[str, Any] = {"example_shape": train.input_shape, "execution": s.execution}
+    if s.learner != "prototypes":
+        arguments |= {"inner_steps": s.inner_steps, "inner_rate": s.inner_rate}
+        arguments["test_steps"] = s.test_steps or s.inner_steps
     if train.targets is not None:
-        deviation = train.targets.std(axis=0)
         arguments["outputs"] = train.targets.shape[1]
-        arguments["target_moments"] = [
-            train.targets.mean(axis=0),
-            np.where(deviation, deviation, 1),
-        ]
+        arguments["target_moments"] = moments_of(train.targets)
     elif s.head == "fixed":
         arguments["ways"] = s.ways
     if plan.context_weight:
@@ -75,9 +71,9 @@ def new_learner(
         )
     if s.learner == "reptile":
         arguments |= {"inner_batch": s.inner_batch, "keep_adam_state": s.preset != "paper"}
-    else:
+    elif s.learner != "prototypes":
         arguments["first_order"] = s.first_order
-    if s.learner != "maml":
+    if s.learner in ("maml++", "reptile"):
         arguments["iterations"] = s.iterations
     with _seeded(s.seed):
         body = _new_body(s, train) if body is None else body
@@ -113,16 +109,27 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
     given = {name: value for name, value in changes.items() if value is not None}
     values = {"ways": settings.ways, "shots": settings.shots, "seed": settings.seed, **given}
     most = MOST_SCORED_QUERIES if examples.targets is None else settings.queries
+    is_personal = settings.task == "context" and examples.main_context and examples.targets is None
+    if is_personal and not values.get("across_contexts", settings.across_contexts):
+        values["within_context"] = 1.0
+        most = min(most, tasks.sizes(examples, values["shots"])[1])
     spare = int(np.bincount(examples.labels).min()) - values["shots"]
     queries = max(min(most, spare), 1)
     if values.setdefault("across_contexts", settings.across_contexts):
         ways = values["ways"] if examples.targets is None else 1
         while queries > 1 and not across.pools(examples, ways, values["shots"], queries):
             queries -= 1
+    elif values.get("within_context") and examples.targets is None:
+        while queries > 1 and values["ways"] > max(
+            map(len, within.pools_by_context(examples, values["shots"] + queries)), default=0
+        ):
+            queries -= 1
     return Episodes(examples, **{"queries": queries, **values})
 
 
 def _new_body(s: Settings, train: Examples) -> keras.Model:
+    if s.network == "temporal":
+        return signals.temporal(train.inputs(slice(None, None, 1 + len(train) // 4000)), s.filters)
     if s.network in ("mlp", "linear"):
         rows = slice(None, None, 1 + len(train) // 20_000)
         if s.network == "mlp":

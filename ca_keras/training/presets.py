@@ -7,8 +7,9 @@ import numpy as np
 
 from ca_keras.context import plan
 from ca_keras.data.examples import Examples
-from ca_keras.errors import log, require_choice
-from ca_keras.training import preparing
+from ca_keras.errors import InputError, log, require_choice
+from ca_keras.networks import signals
+from ca_keras.training import preparing, tasks, unused
 from ca_keras.training.settings import Settings
 
 Values = dict[str, Any]
@@ -16,6 +17,7 @@ Values = dict[str, Any]
 _LEARNERS: dict[str, Values] = {
     "maml": {},
     "maml++": {"inner_steps": 2},
+    "prototypes": {},
     "reptile": {
         "inner_steps": 5,
         "inner_rate": 1e-3,
@@ -30,6 +32,9 @@ _HANDWRITING: Values = {"image_size": 28, "channels": 1, "augment": ("turns", "s
 _PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift")}
 _PHOTOS |= {"first_order": True, "iterations": 5000, "validate_every": 1000}
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
+# So short a run would spend longer on compiling than it saves.
+SIGNALS: Values = {"network": "temporal", "execution": "graph", "iterations": 300}
+SIGNALS |= {"validate_every": 50, "validation_episodes": 40, "outer_rate": 1e-3}
 _SOURCES: dict[str, Values] = {
     "glyphs": {**_HANDWRITING, "augment": (), "filters": 32, "iterations": 600},
     "omniglot": {**_HANDWRITING, "iterations": 8000, "validate_every": 1000},
@@ -46,12 +51,41 @@ def resolve(examples: Examples, given: Values) -> Settings:
     for name in given:
         require_choice("setting", name, sorted(f.name for f in dataclasses.fields(Settings)))
     given = {name: value for name, value in given.items() if value is not None}
+    given = _task_and_learner(examples, given) | given
     asked = Settings(**given)
     values = _for_data(examples, asked)
     if asked.preset == "paper":
         values |= _paper(examples, asked)
     settings = Settings(**values | given | plan.forced_settings(given, examples))
     return settings if "queries" in given else _with_fewer_queries(examples, settings)
+
+
+def _task_and_learner(examples: Examples, given: Values) -> Values:
+    asked = Settings(**given)
+    if asked.preset == "paper":
+        return {}
+    is_personal = (
+        asked.task == "context" if "task" in given else tasks.are_contexts(examples, asked)
+    )
+    asks_for_steps = asked.head == "fixed" or not given.keys().isdisjoint(unused.OF_INNER_STEPS)
+    suits_prototypes = is_personal or signals.is_signal(examples.input_shape)
+    return {
+        "task": "context" if is_personal else "classes",
+        "learner": "prototypes" if suits_prototypes and not asks_for_steps else asked.learner,
+    }
+
+
+def _for_context_tasks(examples: Examples, asked: Settings, queries: int) -> Values:
+    ways, spare = tasks.sizes(examples, asked.shots)
+    if asked.split == "class":
+        raise InputError("--task=context tests on new contexts. Drop it, or --split=class.")
+    if ways < 2:
+        raise InputError(
+            f"--task=context needs two classes of {asked.shots + 1} examples in every context. "
+            "Name the contexts with --context, or drop it."
+        )
+    values: Values = {"ways": ways, "queries": min(queries, spare), "within_context": 1.0}
+    return values | ({"meta_batch": 2} if ways > asked.ways else {})
 
 
 def _with_fewer_queries(examples: Examples, settings: Settings) -> Settings:
@@ -73,6 +107,10 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
     if not examples.is_encoded:
         rank = len(examples.input_shape)
         values["network"] = {3: "conv4", 4: "resnet18_tcn"}.get(rank, "mlp")
+    if signals.is_signal(examples.input_shape):
+        values |= {n: v for n, v in SIGNALS.items() if n not in _LEARNERS[asked.learner]}
+    if asked.task == "context" and examples.targets is None:
+        values |= _for_context_tasks(examples, asked, values.get("queries", asked.queries))
     values |= _SOURCES.get(examples.source, {})
     if examples.source == "omniglot" and asked.learner != "maml":
         values["iterations"] = 4000  # Their steps cost more.
@@ -88,6 +126,8 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
 
 def _paper(examples: Examples, asked: Settings) -> Values:
     """The reference settings of each learner, and the literal adversary of Perrett et al."""
+    if asked.learner == "prototypes":
+        raise InputError("Perrett et al. give no settings for prototypes. Drop --preset=paper.")
     values: Values = {"head": "fixed", **plan.PAPER}
     values |= {"validate_every": 500, "augment": (), "inner_steps": 5, "first_order": False}
     if asked.learner != "reptile":

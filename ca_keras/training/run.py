@@ -9,21 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from ca_keras import files
 from ca_keras.context import plan as plans
 from ca_keras.data import storage
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, log, require_choice, some
+from ca_keras.errors import InputError, ShortageError, log, require_choice, some
+from ca_keras.meta.calibrating import Calibrator
 from ca_keras.meta.learner import Learner
+from ca_keras.meta.ordinary import Ordinary
 from ca_keras.meta.predictor import Predictor
-from ca_keras.networks import embedding, loading
-from ca_keras.training import checkpoints
+from ca_keras.networks import copying, embedding, loading
+from ca_keras.training import baselines, checkpoints
 from ca_keras.training.settings import Settings
 
 FORMAT_VERSION = 1
 CHECKPOINTS = ("best", "last")
 DESCRIPTION, BACKBONE, TEST, SAMPLE = "run.json", "backbone.keras", "test", "train_sample"
+TRAIN, VAL, START, BASELINE = "train", "val", "initial_weights.npz", "baseline.npz"
 _RESTORE = "Restore it from a backup, or train again with another --run."
 _TRAIN_AGAIN = "Run the same train command again to restore it."
 _ENTRIES = {
@@ -38,6 +42,7 @@ _LATER_ENTRIES = {
     "plan": {"within_context": files.Number},
     "digests": {str: str},
     "backbone_file": str,
+    "keys": {str: str},
 }
 
 
@@ -59,6 +64,7 @@ class Run:
         self.description = _read_description(self.path)
         self.settings: Settings = _from_fields(Settings, self.description, "settings", self.path)
         self._checkpoint = checkpoint
+        self._baselines: dict[str, Ordinary] = {}
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -87,15 +93,32 @@ class Run:
             "validation": done.best and done.best["validation"],
         }
 
-    def adapt(self, support: Examples, *, skip_unreadable: bool = False) -> Predictor:
-        """Fine-tunes a copy of the learner on a few examples, with any number per class."""
-        adapted = self.learner.adapt(self.prepare(support, skip_unreadable))
-        if support.targets is not None and len(support.class_names) > 1:
-            log.warning(
-                "The support has rows of %d tasks (%s), so the predictor fits their mixture. "
-                "Keep the rows of one task to fit that one.",
-                *(len(support.class_names), some(support.class_names)),
-            )
+    def adapt(
+        self,
+        support: Examples | None = None,
+        *,
+        skip_unreadable: bool = False,
+        keep_classes: bool = False,
+        baseline: str | None = None,
+    ) -> Predictor:
+        """Adapts a copy of the learner to a few examples, with any number per class.
+
+        Args:
+            support: The examples. With `keep_classes` there may be none.
+            skip_unreadable: Leaves out images that cannot be decoded.
+            keep_classes: Answers with all the training classes, of which the support has some.
+            baseline: Adapts "nearest_mean" or "fine_tuned" in place of the learner.
+        """
+        if keep_classes and baseline:
+            raise InputError("A baseline cannot keep classes. Drop --baseline or --keep_classes.")
+        if support is not None:
+            prepared = self.prepare(support, skip_unreadable)
+            adapted = self._adapted(prepared, keep_classes, baseline)
+            self._name_mixture(prepared)
+        elif keep_classes:
+            adapted = self.calibrator.adapt(None)
+        else:
+            raise InputError("Give a few examples with --support, or pass --keep_classes.")
         network = adapted.network
         if self._backbone is not None:
             # Keras refuses two layers of one name, and gives the same ones out in each process.
@@ -105,7 +128,9 @@ class Run:
             )
         takes_images, columns = self.description["takes_images"], self.reading["columns"]
         source = f"run {self.path.resolve().name}, {self._checkpoint} checkpoint"
-        return Predictor(network, adapted.class_names, takes_images, columns, source)
+        source += f", baseline {baseline}" if baseline else ""
+        names, profiler = adapted.class_names, adapted.profiler
+        return Predictor(network, names, takes_images, columns, source, profiler=profiler)
 
     # For the library's other packages. None of these is part of the public API.
 
@@ -126,6 +151,69 @@ class Run:
     def reading(self) -> dict[str, list[str]]:
         """The `columns`, `target` and `context` that the training data was read with."""
         return self.description["reading"]
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """`Examples.keys` of the training data."""
+        return self.description.get("keys", {})
+
+    @property
+    def keeps_its_parts(self) -> bool:
+        """Whether training stored what `for_baselines` reads. Early releases did not."""
+        return "is_training_sampled" in self.description
+
+    @functools.cached_property
+    def calibrator(self) -> Calibrator:
+        """The learner's body under a head that keeps the training classes."""
+        train = self._training_examples
+        if not self.keeps_its_parts:
+            log.info("This run stored only a sample of its training part, whose classes are kept.")
+        contexts = () if self.settings.nocontext else train.contexts
+        return Calibrator(self.learner, dataclasses.replace(train, contexts=contexts))
+
+    def knows_classes_of(self, examples: Examples) -> bool:
+        """Whether all these examples' classes are those of training."""
+        known = self._training_examples.class_names
+        return examples.targets is None and set(examples.class_names) <= set(known)
+
+    def calibrates(self, examples: Examples) -> bool:
+        """Whether `adapt` starts from what training knows of these classes, even if not asked."""
+        is_personal = (self.settings.task, self.settings.learner) == ("context", "prototypes")
+        return is_personal and self.knows_classes_of(examples)
+
+    def baseline(self, name: str) -> Ordinary:
+        """One of `baselines.NAMES`. The first call for "fine_tuned" trains it."""
+        require_choice("baseline", name, baselines.NAMES)
+        if name == "nearest_mean" and name not in self._baselines:
+            self._baselines[name] = baselines.nearest_mean(self.settings, self.training_sample)
+        elif name not in self._baselines:
+            train, val, start = self.for_baselines()
+            try:
+                body = copying.copy_of(self.learner.body, self.learner.example_shape)
+            except InputError as error:
+                raise ShortageError("It needs a copy of the body.", str(error)) from error
+            body.set_weights(start)
+            steps, cache = self._progress.step, self.path / BASELINE
+            self._baselines[name] = baselines.fine_tuned(
+                self.settings, body, train, val, steps, cache
+            )
+        return self._baselines[name]
+
+    def for_baselines(self) -> tuple[Examples, Examples, list[np.ndarray]]:
+        """The training and validation parts, and the body's initial weights."""
+        if not self.keeps_its_parts:
+            raise ShortageError(
+                "This run is from a release that did not store its training part.",
+                "Train again, with another --run, to get one.",
+            )
+        try:
+            start, _ = files.read_arrays(self.path / START)
+        except (FileNotFoundError, InputError) as error:
+            raise InputError(
+                f"{self.path / START} is missing or damaged. {_TRAIN_AGAIN}"
+            ) from error
+        weights = [start[str(index)] for index in range(len(start))]
+        return self._stored_examples(TRAIN), self._stored_examples(VAL), weights
 
     @property
     def test_examples(self) -> Examples:
@@ -164,6 +252,27 @@ class Run:
             return False
         recorded = self.description.get("backbone_file")
         return recorded is None or recorded == files.digest(path)
+
+    def _adapted(self, support: Examples, keep_classes: bool, baseline: str | None) -> Predictor:
+        if baseline:
+            return self.baseline(baseline).adapt(support)
+        if keep_classes or (self.calibrates(support) and len(support.class_names) > 1):
+            return self.calibrator.adapt(support, keep_classes)
+        return self.learner.adapt(support)
+
+    def _name_mixture(self, support: Examples) -> None:
+        context = support.main_context if self.settings.task == "context" else None
+        tasks = support.class_names if support.targets is not None else context and context.levels
+        if tasks and len(tasks) > 1:
+            log.warning(
+                "The support has rows of %d tasks (%s), so the predictor fits their mixture. "
+                "Keep the rows of one task to fit that one.",
+                *(len(tasks), some(tasks)),
+            )
+
+    @functools.cached_property
+    def _training_examples(self) -> Examples:
+        return self._stored_examples(TRAIN if self.keeps_its_parts else SAMPLE)
 
     @functools.cached_property
     def _progress(self) -> checkpoints.Progress:

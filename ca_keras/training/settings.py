@@ -22,7 +22,11 @@ class Settings:
     preset: str = _setting(
         "default", "Settings that fit two cores, or the paper's.", among=("default", "paper")
     )
-    learner: str = _setting("maml", "The algorithm.", among=("maml", "maml++", "reptile"))
+    learner: str = _setting(
+        "maml",
+        "The algorithm. By default maml, but prototypes for signals and where a task is a context.",
+        among=("maml", "maml++", "reptile", "prototypes"),
+    )
     seed: int = _setting(0, "Picks the split, the initial weights and the episodes.", least=0)
     split: str | None = _setting(
         None,
@@ -55,7 +59,7 @@ class Settings:
     network: str = _setting(
         "conv4",
         "The body. Conv-4 halves by stride, or by max-pooling.",
-        among=("conv4", "conv4_pool", "mlp", "linear", "resnet18_tcn"),
+        among=("conv4", "conv4_pool", "mlp", "linear", "resnet18_tcn", "temporal"),
     )
     filters: int = _setting(64, "The body's width.", least=1)
     head: str = _setting(
@@ -89,6 +93,12 @@ class Settings:
         "auto",
         "How tasks are compiled. graph starts soonest, as it leaves XLA out.",
         among=EXECUTIONS,
+    )
+    task: str = _setting(
+        "classes",
+        "What is new in a task. By default the context, such as a person, where the same classes "
+        "occur in every context, and otherwise the classes.",
+        among=("classes", "context"),
     )
 
     erase_context: bool | None = _setting(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ca_keras import files
@@ -14,12 +15,15 @@ from ca_keras.data import storage
 from ca_keras.data.examples import Examples
 from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log
+from ca_keras.networks import signals
 from ca_keras.networks.backbones import load_backbone
 from ca_keras.networks.copying import trainable_copy
-from ca_keras.training import building, changes, checkpoints, preparing, presets, run, unused
+from ca_keras.training import building, changes, checkpoints, preparing, presets, run, tasks, unused
 from ca_keras.training.loop import Loop
 from ca_keras.training.run import Run
 from ca_keras.training.settings import Settings
+
+_MOST_STORED_BYTES = 2**29
 
 
 def train(
@@ -42,7 +46,7 @@ def train(
         skip_unreadable: Leaves out images that cannot be decoded, in place of naming them.
         **settings: Any fields of `Settings`.
     """
-    chosen = presets.resolve(examples, settings)
+    chosen = presets.resolve(examples, with_earlier_defaults(Path(path), settings))
     unused.announce(settings, chosen, examples, body)
     return carry_out(chosen, examples, Path(path), body, skip_unreadable)
 
@@ -96,22 +100,32 @@ def carry_out(
             "target": examples.target_names,
             "context": [context.name for context in examples.contexts if examples.columns][:1],
         },
+        "keys": dict(examples.keys),
         "learner": keras.saving.serialize_keras_object(learner),
     }
     with files.claimed(folder, wait=False, writes=is_chief):
         if earlier := _earlier_run(folder, s):  # Another process may have started it meanwhile.
             changes.require_same_inputs(earlier, description, learner, parts)
             description["digests"] |= earlier.description.get("digests", {})
+        start = learner.body.get_weights()
         progress = checkpoints.restore(folder, learner) or checkpoints.Progress()
         is_finished = progress.step >= s.iterations
         if is_chief:
             added = _store_inputs(folder, earlier, parts, backbone)
+            if not earlier or (earlier.keeps_its_parts and not _has_its_parts(earlier)):
+                added |= _store_for_baselines(folder, parts, start)
+            elif earlier.keeps_its_parts:
+                added["is_training_sampled"] = earlier.description["is_training_sampled"]
             kept = earlier.description if earlier and is_finished else description
             if not earlier or kept | added != earlier.description:
                 files.write_json(folder / run.DESCRIPTION, kept | added)
         if not is_finished:
             sizes = (f"{len(part.class_names)} {name}" for name, part in parts._asdict().items())
             log.info("%s: %s.", prepared.unit.capitalize(), ", ".join(sizes))
+            if s.network == "temporal" and body is None:
+                log.info("%s", signals.describe(prepared.input_shape))
+            if s.task == "context" and prepared.targets is None:
+                log.info("%s", tasks.describe(*parts))
             plan.announce()
             if progress.step:
                 log.info("Resuming at step %d.", progress.step)
@@ -122,10 +136,21 @@ def carry_out(
     return finished
 
 
+def with_earlier_defaults(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """A run from before there were tasks of contexts, and signals, resumes as it was started."""
+    if not (folder / run.DESCRIPTION).exists() or "task" in Run(folder).description["settings"]:
+        return given
+    settings = Run(folder).settings
+    is_flattened = len(Run(folder).description["learner"]["config"].get("example_shape", ())) == 2
+    names = ["task", "learner", *(presets.SIGNALS if is_flattened else ())]
+    return given | {name: getattr(settings, name) for name in names if given.get(name) is None}
+
+
 def _earlier_run(folder: Path, settings: Settings) -> Run | None:
     """The run to resume, or None if the folder is free for a new one."""
     try:
-        files.require_unused(folder, "--run", [f"{run.TEST}.*", f"{run.SAMPLE}.*", run.BACKBONE])
+        stems = (f"{stem}.*" for stem in (run.TEST, run.SAMPLE, run.TRAIN, run.VAL))
+        files.require_unused(folder, "--run", [*stems, run.BACKBONE, run.START])
     except InputError:
         if not (folder / run.DESCRIPTION).exists():
             raise
@@ -155,7 +180,7 @@ def _plan(earlier: Run | None, settings: Settings, parts: Split, must_act: bool)
 
 def _store_inputs(
     folder: Path, earlier: Run | None, parts: Split, backbone: keras.Model | None
-) -> dict[str, str]:
+) -> dict[str, Any]:
     """Writes what evaluating and adapting need, unless it is there and whole.
 
     Returns:
@@ -170,6 +195,22 @@ def _store_inputs(
         with files.atomic(folder / run.BACKBONE) as scratch:
             backbone.save(scratch)
     return {"backbone_file": files.digest(folder / run.BACKBONE)}
+
+
+def _store_for_baselines(folder: Path, parts: Split, start: list[np.ndarray]) -> dict[str, Any]:
+    """Writes the other two parts and the initial weights, so that baselines need nothing else."""
+    most = max(_MOST_STORED_BYTES // parts.train.store[0].nbytes, 1)
+    for stem, part in ((run.TRAIN, parts.train), (run.VAL, parts.val)):
+        storage.save_examples(part.at_most(most), folder / stem)
+    files.write_arrays(folder / run.START, {str(i): w for i, w in enumerate(start)}, {})
+    return {"is_training_sampled": len(parts.train) > most}
+
+
+def _has_its_parts(earlier: Run) -> bool:
+    try:
+        return bool(earlier.for_baselines())
+    except InputError:
+        return False
 
 
 def _has_its_examples(earlier: Run) -> bool:

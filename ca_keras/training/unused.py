@@ -10,6 +10,8 @@ from ca_keras.engine.survey import declared_shape
 from ca_keras.errors import log
 from ca_keras.training.settings import Settings
 
+OF_INNER_STEPS = ["inner_steps", "test_steps", "inner_rate", "first_order"]
+
 
 def announce(
     given: Mapping[str, Any], settings: Settings, examples: Examples, body: keras.Model | None
@@ -20,6 +22,7 @@ def announce(
     is_sized = not (examples.is_encoded or s.backbone or examples.source == "calories")
     has_own_size = not s.backbone and body is not None and declared_shape(body) is not None
     cases = [
+        (OF_INNER_STEPS, s.learner == "prototypes", "prototypes adapt without gradient steps"),
         (["inner_batch"], s.learner != "reptile", "only Reptile takes mini-batches"),
         (["first_order"], s.learner == "reptile", "Reptile has no second derivatives"),
         (["network", "filters"], body is not None, "the body is your own"),
@@ -28,7 +31,11 @@ def announce(
         (["channels"], bool(s.backbone), "the backbone decides it"),
         (["channels"], not examples.is_encoded, "the inputs are arrays, which keep their shape"),
         (["image_size", "channels"], has_own_size, "your body declares its input"),
-        (["ways", "head"], examples.targets is not None, "a regression task has no classes"),
+        (
+            ["ways", "head", "task"],
+            examples.targets is not None,
+            "a regression task has no classes",
+        ),
         (["nocontext"], s.nocontext and not examples.contexts, "the data has no context labels"),
         (
             ["within_context", "swap_context", "erase_context"],

@@ -14,7 +14,7 @@ from ca_keras.training import building, preparing, presets
 from tests import helpers
 
 QUICK = "--network=mlp --iterations=1 --validation_episodes=2 --image_size=8 --execution=graph"
-TRAIN = f"train {QUICK} --ways=3 --run=new"
+TRAIN = f"train {QUICK} --ways=3 --run=new --nobaselines"
 TABLE = "--data=people.csv --target=effort"
 
 
@@ -45,7 +45,7 @@ SHORTAGES = [
     (grid(6, 4, 4), {"shots": 5}, 2),
     (grid(6, 2, 4), {}, 1),
     (grid(20, 2, 4), {}, 1),
-    (grid(4, 4, 4), {}, 1),
+    (grid(4, 4, 4), {"ways": 5}, 1),
     (grid(9, 1, 4), {}, 1),
     (grid(15, 1, 3), {"shots": 5, "queries": 5}, 1),
     (grid(7, 1, 2), {"preset": "paper", "ways": 20, "shots": 5}, 1),

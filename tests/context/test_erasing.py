@@ -49,7 +49,8 @@ def test_an_erased_run_ignores_the_camera_and_so_does_its_saved_predictor(tmp_pa
     examples, settings = helpers.vectors(), {**QUICK, "network": "linear", "across_contexts": True}
     run = ca.train(examples, tmp_path / "with", **settings)
     plain = ca.train(examples, tmp_path / "without", nocontext=True, **settings)
-    assert ca.evaluate(run, episodes=40).mean > ca.evaluate(plain, episodes=40).mean + 0.05
+    erased, kept = (ca.evaluate(each, episodes=40, baselines=False) for each in (run, plain))
+    assert erased.mean > kept.mean + 0.05
     support = ca.split(examples).test
     ca.Run(run.path).adapt(support).save(tmp_path / "model.keras")
     model, cameras = ca.load_model(tmp_path / "model.keras"), ca.split(examples).train

@@ -23,7 +23,7 @@ def expected(photos, tmp_path_factory):
 
 def start(photos, folder, *flags, **options):
     flags = [f"--data={photos}", f"--run={folder}", *helpers.as_flags(SETTINGS), *flags]
-    return helpers.python("-m", "ca_keras", "train", *flags, **options)
+    return helpers.python("-m", "ca_keras", "train", "--nobaselines", *flags, **options)
 
 
 def newest_step(folder):

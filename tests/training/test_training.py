@@ -32,7 +32,7 @@ def test_a_run_validates_logs_and_keeps_its_best_and_last(run):
 
 
 def test_a_score_states_its_protocol(run):
-    found = ca.evaluate(run.path, episodes=10, ways=2, shots=2).as_dict()
+    found = ca.evaluate(run.path, episodes=10, ways=2, shots=2, baselines=False).as_dict()
     assert found["accuracy"] > 0.6
     assert found["ci95"] >= 0
     assert [found[key] for key in ("episodes", "ways", "shots", "seed")] == [10, 2, 2, 0]
@@ -111,7 +111,7 @@ def test_over_a_backbone_through_to_an_export(photos, tmp_path):
 def test_in_a_strategys_scope(run, photos, mirrored, tmp_path):
     with mirrored.scope():
         found = ca.train(ca.read_examples(photos), tmp_path, **QUICK)
-        assert ca.evaluate(found, episodes=4).mean > 0.6
+        assert ca.evaluate(found, episodes=4, baselines=False).mean > 0.6
     helpers.assert_same(last_state(tmp_path), last_state(run.path), 1e-3)
     assert found.adapt(ca.read_examples(photos / "c0")).class_names == ("k0", "k1", "k2")
 

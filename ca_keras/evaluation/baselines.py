@@ -1,0 +1,75 @@
+"""Baselines on the same episodes as a run's score, and what to say about them."""
+
+import dataclasses
+import shlex
+
+import numpy as np
+
+from ca_keras.episodes.drawing import Episodes
+from ca_keras.errors import ShortageError
+from ca_keras.meta import scoring
+from ca_keras.meta.scoring import Score, spell
+from ca_keras.training.run import Run
+
+# Each baseline's name for people, and the flags of `adapt` that make its predictor.
+_BASELINES = {
+    "nearest_mean": ("nearest mean", "--support=FEW --baseline=nearest_mean"),
+    "fine_tuned": ("fine-tuning", "--support=FEW --baseline=fine_tuned"),
+    "unadapted": ("no examples", "--keep_classes"),
+    "kept_classes": ("kept classes", "--support=FEW --keep_classes"),
+}
+
+
+def added_to(score: Score, run: Run, episodes: Episodes, is_calibrated: bool) -> Score:
+    """The score with its `baselines`, and `notes` on those that win or cannot be given."""
+    data, notes = episodes.examples, []
+    answers = {"nearest_mean": run.baseline("nearest_mean").answerer(data)}
+    try:
+        answers["fine_tuned"] = run.baseline("fine_tuned").answerer(data)
+    except ShortageError as error:
+        notes.append(f"There is no baseline of fine-tuning. {error}")
+    if run.knows_classes_of(data):
+        answers["unadapted"] = run.calibrator.answerer(data, adapts=False)
+        if not is_calibrated:
+            answers["kept_classes"] = run.calibrator.answerer(data)
+    found = {name: scoring.tally(a, episodes, score.episodes) for name, a in answers.items()}
+    if run.description.get("is_training_sampled"):
+        notes.append("The training part is too large to keep, so the baselines had a sample of it.")
+    sign = 1 if score.metric == "accuracy" else -1
+    for name, rival in found.items():
+        leads = sign * np.subtract(rival.by_episode, score.by_episode)
+        if leads.mean() > 0:
+            notes.append(_win(name, leads, score.metric, run))
+    baselines = dict.fromkeys(("nearest_mean", "fine_tuned")) | found
+    return dataclasses.replace(score, baselines=baselines, notes=tuple(notes))
+
+
+def _win(name: str, leads: np.ndarray, metric: str, run: Run) -> str:
+    (words, flags), margin = _BASELINES[name], scoring.interval(leads)
+    doubt = "" if margin is not None and leads.mean() > margin else ", which may be chance"
+    lead = spell(metric, leads.mean(), margin).replace("%", "") + " points" * (metric == "accuracy")
+    return (
+        f"The baseline '{words}' beats this run by {lead}{doubt}. "
+        f"To use it: ca-keras adapt --run={shlex.quote(str(run.path))} {flags} --model=model.keras"
+    )
+
+
+def table(score: Score) -> list[list[str]]:
+    """A header, a row for all episodes and one for each context, with a column for each method."""
+    rivals = {_BASELINES[name][0]: found for name, found in score.baselines.items() if found}
+    scores = {"this run": score, **rivals}
+    rows = [[score.metric, *scores], ["all", *(spell(s.metric, s.mean) for s in scores.values())]]
+    for context in score.by_context:
+        rows.append([context, *(spell(s.metric, s.by_context[context]) for s in scores.values())])
+    return rows
+
+
+def lines(score: Score) -> list[str]:
+    """The score, its table and its notes, as a command prints them."""
+    rows = table(score)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligned = (
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in rows
+    )
+    return [str(score), *(aligned if score.baselines or score.by_context else ()), *score.notes]
