@@ -37,6 +37,11 @@ OTHERS = [
     "ca-keras catalog build --data=few --catalog=shop --backbone=own.keras",
     "ca-keras catalog add --data=more --catalog=shop",
     "ca-keras catalog evaluate --data=held_back --catalog=shop",
+    "ca-keras catalog calibrate --data=held_back --catalog=shop --precision=0.1",
+    "ca-keras catalog audit --catalog=shop",
+    "ca-keras catalog rename --catalog=shop character01 first",
+    "ca-keras catalog move --catalog=shop --photo=few/character03/0.png first",
+    "ca-keras catalog undo --catalog=shop",
     "ca-keras catalog remove --catalog=shop character02",
     "ca-keras catalog refit --catalog=shop",
     "ca-keras catalog list --catalog=shop",
@@ -113,6 +118,8 @@ def omniglot():
     copy_classes(new[:6], slice(3, 5), "held_back")
     Image.open(min(new[0].iterdir())).convert("L").save("photo.jpg")
     shutil.copy(ROOT / "tests/stored/v1/catalog/backbone.keras", "own.keras")
+
+    min(Path("few/character03").iterdir()).rename("few/character03/0.png")
 
     def from_scratch(words):
         return [word for word in words if not word.startswith("--backbone")] + DRAWINGS.split()

@@ -33,7 +33,8 @@ def listing():
         value = getattr(ca, name)
         is_record = dataclasses.is_dataclass(value) and value is not ca.Episodes
         yield name if is_record or value is ca.InputError else f"{name}{signature_of(value)}"
-        for member in vars(value) if inspect.isclass(value) else ():
+        kinds = value.__mro__ if inspect.isclass(value) else ()
+        for member in dict.fromkeys(member for kind in kinds for member in vars(kind)):
             if f"`{name}.{member}`" in manual:
                 found = getattr(value, member)
                 yield f"{name}.{member}{signature_of(found) if callable(found) else ''}"

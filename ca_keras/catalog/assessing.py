@@ -24,6 +24,8 @@ _FIGURES = {
     "baseline_classifier": "Baseline: a linear head on raw features",
     "baseline_embeddings": "Baseline: matching on raw features",
     "known": "Photos called known",
+    "coverage": "Photos accepted, strangers included",
+    "precision": "Accepted answers that are right",
 }
 
 
@@ -40,6 +42,35 @@ def without_copies(batch: Batch, enrolled: Container[bytes]) -> Batch:
     return batch.take(~is_copy) if is_copy.any() else batch
 
 
+def numbered(recogniser: Recogniser, names: Sequence[str]) -> np.ndarray:
+    """Each product's index. Those that are not enrolled are named, and get negative ones."""
+    enrolled = {name: index for index, name in enumerate(recogniser.class_names)}
+    absent = [name for name in names if name not in enrolled]
+    if len(absent) == len(names):
+        raise InputError(
+            f"None of these products is in the catalogue: {some(names)}. "
+            "Label the photos with the names in catalog list."
+        )
+    if absent:
+        log.warning("Not in the catalogue, so they count as strangers: %s.", some(absent))
+    return np.array([enrolled.get(name, -1 - place) for place, name in enumerate(names)])
+
+
+def decisions(found: dict[str, np.ndarray], truth: np.ndarray) -> dict[str, float | None]:
+    """How good `accept` and `confidence` are. The latter's error is over ten equal ranges."""
+    is_right, accepted, confidence = (
+        found["indices"][:, 0] == truth,
+        found["accept"],
+        found["confidence"],
+    )
+    gaps = np.bincount(np.minimum(10 * confidence, 9).astype(int), confidence - is_right)
+    return {
+        "coverage": float(accepted.mean()),
+        "precision": float(is_right[accepted].mean()) if accepted.any() else None,
+        "calibration_error": float(np.abs(gaps).sum() / len(truth)),
+    }
+
+
 def assess(
     recogniser: Recogniser, gallery: Gallery, batch: Batch, names: Sequence[str]
 ) -> tuple[dict[str, Any], list[str]]:
@@ -47,14 +78,8 @@ def assess(
 
     `names` are the batch's classes as the catalogue spells them.
     """
-    numbers = {name: number for number, name in enumerate(recogniser.class_names)}
-    truth = np.array([numbers.get(name, -1) for name in names])[batch.photos.labels]
+    truth = numbered(recogniser, names)[batch.photos.labels]
     member = truth >= 0
-    if not member.any():
-        raise InputError(
-            f"None of these products is in the catalogue: {some(names)}. "
-            "Label the photos with the names in catalog list."
-        )
     found = recogniser.match_all(batch.features, batch.patches)
     features, metric = batch.features[member], recogniser.metric
     answers = {
@@ -68,13 +93,11 @@ def assess(
     ranked = found["ranking"][member] == truth[member, None]
     hits = {name: answer == truth[member] for name, answer in answers.items()}
     hits |= {"shortlist_recall": ranked.any(axis=1), "known": found["known"][member]}
-    figures = _summary(hits, batch.photos, member, names)
+    figures = _summary(hits, batch.photos, member, names) | decisions(found, truth)
     figures["recall_by_length"] = ranked.mean(axis=0).cumsum().tolist()
     if not member.all():
         from sklearn.metrics import roc_auc_score  # Only now, since it is slow to import.
 
-        absent = (name for name in names if name not in numbers)
-        log.warning("Not in the catalogue, so they only test `known`: %s.", some(absent))
         figures["strangers"] = {
             "photos": int((~member).sum()),
             "known": float(found["known"][~member].mean()),
@@ -146,7 +169,11 @@ def write_page(
         photos=found["photos"],
         copies=found["copies"],
         interval=f"{found['ci95']:.1%}",
-        figures=[(text, f"{found[name]:.1%}") for name, text in _FIGURES.items()],
+        figures=[
+            (text, f"{found[name]:.1%}")
+            for name, text in _FIGURES.items()
+            if found[name] is not None
+        ],
         contexts=[(n, c["photos"], f"{c['accuracy']:.1%}") for n, c in found["by_context"].items()],
         confusions=confusions,
     )

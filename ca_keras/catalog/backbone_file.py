@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from ca_keras import files
-from ca_keras.catalog import store
+from ca_keras.catalog import database, store
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError
 from ca_keras.networks import embedding, loading, parts
@@ -20,14 +20,14 @@ def layout_of(backbone: keras.Model, folder: Path) -> store.Layout:
     count, bits = part.outputs[1].shape[1:] if part else (0, 0)
     # Only our own backbones describe patches. Their features are of length one or so.
     precision = "<f2" if part else "<f4"
-    digest = files.digest(folder / store.BACKBONE)
+    digest = files.digest(folder / database.BACKBONE)
     return store.Layout(digest, precision, tuple(parts.widths_of(backbone)), (count, bits // 8))
 
 
 def load(folder: Path) -> keras.Model:
     """The catalogue's backbone. Another one in its place is refused."""
-    path = folder / store.BACKBONE
-    with store.opened(folder) as stored:
+    path = folder / database.BACKBONE
+    with database.opened(folder) as stored:
         recorded, latest = stored.layout().backbone, stored.latest(_MOST_TRIED)
     if path.is_file() and (not recorded or files.digest(path) == recorded):
         backbone = loading.load(path)

@@ -4,25 +4,37 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from ca_keras import files
-from ca_keras.catalog import assessing, backbone_file, enrolling, fine_tuning, store
-from ca_keras.catalog.enrolling import Batch, Unlabelled, storable
+from ca_keras.catalog import (
+    assessing,
+    auditing,
+    backbone_file,
+    calibrating,
+    database,
+    enrolling,
+    fine_tuning,
+)
+from ca_keras.catalog.enrolling import Batch, Details, Unlabelled
+from ca_keras.catalog.store import Store
+from ca_keras.catalog.upkeep import Upkeep
+from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least, some
-from ca_keras.matching import fitting
+from ca_keras.matching import acceptance, fitting
 from ca_keras.matching.fitting import Recipe
+from ca_keras.matching.gallery import Fit
+from ca_keras.matching.metric import Metric
 from ca_keras.matching.recogniser import Recogniser
-from ca_keras.networks import backbones, embedding, loading
+from ca_keras.networks import backbones, loading
 
 
-class Catalog:
+class Catalog(Upkeep):
     """Opens the folder that `Catalog.build` wrote. `predict` and `export` take a catalogue.
 
     It keeps each photo's embedding and never the photo. An edit is on disk when it returns, whole
@@ -33,9 +45,9 @@ class Catalog:
     """
 
     def __init__(self, path: files.PathLike) -> None:
-        self.path = Path(path)
+        super().__init__(path)
         self._loaded: tuple[int, Recogniser] | None = None
-        with store.opened(self.path) as stored:
+        with database.opened(self.path) as stored:
             self._recipe = Recipe(**stored.state()[1])
 
     def __repr__(self) -> str:
@@ -57,6 +69,7 @@ class Catalog:
         skip_unreadable: bool = False,
         unlabelled: Unlabelled | None = None,
         nocontext: bool = False,
+        details: Details | None = None,
     ) -> Catalog:
         """Trains a recogniser on labelled photos, and enrols them in a new folder.
 
@@ -77,6 +90,7 @@ class Catalog:
             unlabelled: Photos like those that will be recognised, of any products: files, folders
                 or examples. They stand in for a context that no enrolled product has.
             nocontext: Ignores contexts, now and in every later `add`.
+            details: For each product, texts that its answers return, such as a barcode.
         """
         folder, recipe = Path(path), Recipe(head, shortlist, full_context, seed, nocontext)
         require_at_least(0, fine_tune_epochs=fine_tune_epochs)
@@ -90,7 +104,7 @@ class Catalog:
         batch = enrolling.embedded(network, enrolling.part_of(examples, "train"), skip_unreadable)
         with files.claimed(folder, wait=False):
             _require_new(folder)
-            with files.atomic(folder / store.BACKBONE) as scratch:
+            with files.atomic(folder / database.BACKBONE) as scratch:
                 network.save(scratch)
                 network = loading.load(scratch)  # A copy, and proof that it will open again.
                 if fine_tune_epochs:
@@ -98,9 +112,10 @@ class Catalog:
                     network.save(scratch)
                     batch = enrolling.embedded(network, batch.photos, False)
             layout = backbone_file.layout_of(network, folder)
-            with store.created(folder, dataclasses.asdict(recipe), layout) as stored:
+            with database.created(folder, dataclasses.asdict(recipe), layout) as stored:
                 enrolling.enrol(stored, batch, not nocontext)
                 del batch
+                enrolling.keep_details(stored, details or {})
                 if loose is not None:
                     _keep_unlabelled(stored, enrolling.embedded(network, loose, skip_unreadable))
                 names, enrolled = stored.enrolled()
@@ -116,22 +131,27 @@ class Catalog:
         *,
         skip_unreadable: bool = False,
         unlabelled: Unlabelled | None = None,
+        details: Details | None = None,
     ) -> None:
         """Enrols new products, or more photos of old ones. A photo is never enrolled twice.
 
         Nothing is trained unless, since the last fit, the products have doubled, a context has
         come or doubled, or there are new `unlabelled` photos. The arguments are those of `build`.
+        New `details` replace those of the same product and column, and need no photos.
         """
-        if examples is None and unlabelled is None:
+        if examples is None and unlabelled is None and not details:
             raise InputError("Name the photos to add with --data, --dataset or --unlabelled.")
         given = examples and enrolling.part_of(examples, "train"), _loose(unlabelled, self._recipe)
         batch, loose = (
             None if some is None else enrolling.embedded(self._backbone, some, skip_unreadable)
             for some in given
         )
-        with store.opened(self.path, writes=True) as stored:
+        added = batch.photos.class_names if batch else ["unlabelled photos" if loose else "details"]
+        with database.editing(self.path, f"add {some(added, 3)}") as stored:
+            revision = stored.state()[0] + 1
             if batch is not None:
                 enrolling.enrol(stored, batch, not self._recipe.nocontext)
+            enrolling.keep_details(stored, details or {})
             if loose is not None and _keep_unlabelled(stored, loose):
                 reason = "There are new unlabelled photos"
             elif len(stored.counts()) >= 2 * stored.state()[2]:
@@ -141,50 +161,67 @@ class Catalog:
             else:
                 return
         log.info("%s, so the recogniser is trained again.", reason)
-        self.refit()
-
-    def remove(
-        self, *products: str, photos: Sequence[files.PathLike] = (), product: str | None = None
-    ) -> None:
-        """Removes products, and single photos by their file or by their name in `photos()`.
-
-        `product` says whose photos are meant, where one file is enrolled for several. If anything
-        is not in the catalogue, or a photo belongs to one of `products`, nothing is removed.
-        """
-        given = [photos] if isinstance(photos, str | os.PathLike) else photos
-        if product is not None and not given:
-            raise InputError(
-                "--product goes with --photo. To remove a product, give just its name."
-            )
-        with store.opened(self.path, writes=True) as stored:
-            whole = dict.fromkeys(stored.spelling(storable(name)) for name in products)
-            for photo in dict.fromkeys(map(str, given)):
-                named = storable(photo), embedding.digest(photo), product and storable(product)
-                if (owner := stored.delete_photo(*named)) in whole:
-                    raise InputError(
-                        f"It is unclear whether to remove all of {owner} or only its photo "
-                        f"{photo}, so nothing was removed. Give just the name, or just --photo."
-                    )
-            for name in whole:
-                stored.delete_product(name)
+        self._refit(revision)
 
     def refit(self) -> None:
-        """Trains the metric, the Matching Network and `known` again, from the embeddings."""
-        with store.opened(self.path) as stored:
-            names, enrolled = stored.enrolled()
-        fit = fitting.fit(enrolled, self._recipe)
-        with store.opened(self.path, writes=True) as stored:
-            stored.set_fit(fit, len(names))
+        """Trains the metric, the Matching Network and the judge again, from the embeddings."""
+        self._refit(None)
 
-    def products(self) -> dict[str, int]:
-        """Each product's number of photos, in the order of their names."""
-        with store.opened(self.path) as stored:
-            return stored.counts()
+    def calibrate(
+        self, examples: Examples, precision: float = 0.95, *, skip_unreadable: bool = False
+    ) -> dict[str, Any]:
+        """Fits `confidence` and `known` to held-back photos, and sets the bar for `accept`.
 
-    def photos(self, product: str) -> list[str]:
-        """The names of one product's photos: the paths that they were enrolled from."""
-        with store.opened(self.path) as stored:
-            return stored.photo_names(storable(product))
+        Args:
+            examples: Labelled photos like those that will be asked about, with their usual share
+                of products that are not enrolled. Copies of enrolled ones are left out. If the
+                examples have a split, its `val` part is used, or else its test part.
+            precision: The share of accepted answers that must be right. If the photos cannot show
+                it, the error says how many would.
+            skip_unreadable: Leaves out photos that cannot be decoded.
+
+        Returns:
+            The `precision`, the `bar` of confidence, the `coverage`, which is the share of the
+            photos that reach it, the numbers of `photos` and `strangers`, and `outdated`.
+        """
+        if not 0 < precision < 1:
+            raise InputError(f"--precision is a share below 1, such as 0.95, but is {precision:g}.")
+        examples = enrolling.part_of(examples, "val", "test")
+        acceptance.require_enough(len(examples), precision)
+        batch = enrolling.embedded(self._backbone, examples, skip_unreadable)
+        with database.opened(self.path) as stored:
+            recogniser, revision = self._recogniser_of(stored), stored.state()[0]
+            batch, names = _unseen(stored, batch.distinct())
+        acceptance.require_enough(len(batch.photos), precision)
+        truth = assessing.numbered(recogniser, names)[batch.photos.labels]
+        found = calibrating.calibrate(recogniser, batch.features, batch.patches, truth, precision)
+        with database.editing(self.path, "calibrate") as stored:
+            found = found._replace(outdated=stored.state()[0] != revision)
+            stored.set_calibration(found)
+        return found.summary()
+
+    def audit(self, *, report: files.PathLike | None = None) -> dict[str, Any]:
+        """Finds what to mend, from the embeddings alone, and writes any `report` as an HTML page.
+
+        Returns:
+            Three lists, each worst first, whose entries have the `command` that mends them.
+            `suspect_photos` have a `photo`, its `product`, the one that it `looks_like`, and by
+            what `margin`. `look_alikes` have two `products`, their `likeness`, and whether they
+            seem a `duplicate`. `weak_products` have a `product`, its `photos` and the `reason`.
+        """
+        with database.opened(self.path) as stored:
+            fit, (names, enrolled) = self._fit_of(stored), stored.enrolled(with_patches=False)
+        if report is not None:
+            photos = map(encoded.file_of, enrolled.names)
+            files.require_no_input(report, "--report", [self.path, *photos], kind=".html")
+        gallery = enrolled.sided(fitting.shift_of(fit))
+        mapped = gallery.mapped(Metric.of(fit, gallery.widths))
+        audited = auditing.Audited(names, mapped, np.asarray(enrolled.names)[mapped.origins])
+        del enrolled, gallery
+        found = auditing.audit(audited, self.path)
+        if report is not None:
+            auditing.write_page(report, found, audited)
+        return found
 
     def evaluate(
         self,
@@ -193,7 +230,7 @@ class Catalog:
         report: files.PathLike | None = None,
         skip_unreadable: bool = False,
     ) -> dict[str, Any]:
-        """Scores labelled photos. Those of products that are not enrolled only test `known`.
+        """Scores labelled photos. Those of products that are not enrolled are strangers.
 
         Args:
             examples: Photos that the catalogue has not seen. Copies of enrolled ones are left
@@ -207,6 +244,8 @@ class Catalog:
             (on stage one's features), `baseline_classifier` and `baseline_embeddings` (on the
             backbone's), the share called `known`, and all these `by_product` and `by_context`.
             `recall_by_length` is for shorter shortlists, and `copies` counts the photos left out.
+            `coverage` is the share of all photos that are accepted, `precision` the share of those
+            that are right, and `calibration_error` the expected one of `confidence`.
             With photos of other products, `strangers` has their number of `photos`, the share
             called `known`, and the `auroc`.
         """
@@ -215,13 +254,12 @@ class Catalog:
             files.require_no_input(report, "--report", inputs, kind=".html")
         examples = enrolling.part_of(examples, "test", "val")
         batch = enrolling.embedded(self._backbone, examples, skip_unreadable)
-        with store.opened(self.path) as stored:
-            recogniser, (_, enrolled) = (
-                self._recogniser_of(stored, self._backbone),
-                stored.enrolled(),
+        with database.opened(self.path) as stored:
+            recogniser = self._recogniser_of(stored)
+            enrolled, (unseen, names) = (
+                stored.enrolled(with_patches=False)[1],
+                _unseen(stored, batch),
             )
-            unseen = assessing.without_copies(batch, stored.owners(batch.digests))
-            names = [stored.spelling(storable(name)) for name in unseen.photos.class_names]
         found, answers = assessing.assess(recogniser, enrolled.gallery, unseen, names)
         found["copies"] = len(batch.photos) - len(unseen.photos)
         if report is not None:
@@ -232,33 +270,55 @@ class Catalog:
 
     def recogniser(self) -> Recogniser:
         """The catalogue as it stands now, ready to answer."""
-        backbone = self._backbone  # Before the transaction, since loading opens one of its own.
-        with store.opened(self.path) as stored:
-            return self._recogniser_of(stored, backbone)
+        self._backbone  # noqa: B018 - before the transaction, since loading opens one of its own.
+        with database.opened(self.path) as stored:
+            return self._recogniser_of(stored)
 
     @functools.cached_property
     def _backbone(self) -> keras.Model:
         return backbone_file.load(self.path)
 
-    def _recogniser_of(self, stored: store.Store, backbone: keras.Model) -> Recogniser:
+    def _recogniser_of(self, stored: Store) -> Recogniser:
         revision = stored.state()[0]
         if self._loaded is None or self._loaded[0] != revision:
             self._loaded = None
-            if not (fit := stored.fit()):
-                raise InputError(
-                    f"The trained recogniser in {self.path / store.DATABASE} is damaged. Run "
-                    f"ca-keras catalog refit --catalog={self.path} to train it again."
-                )
             source = f"catalogue {self.path.resolve().name}, revision {revision}"
-            recogniser = Recogniser(backbone, stored.enrolled, fit, self._recipe, source)
-            self._loaded = revision, recogniser
+            given = (
+                self._fit_of(stored),
+                self._recipe,
+                source,
+                stored.calibration(),
+                stored.details(),
+            )
+            self._loaded = revision, Recogniser(self._backbone, stored.enrolled, *given)
         return self._loaded[1]
+
+    def _fit_of(self, stored: Store) -> Fit:
+        if not (fit := stored.fit()):
+            raise InputError(
+                f"The trained recogniser in {self.path / database.FILE} is damaged. Run "
+                f"ca-keras catalog refit --catalog={self.path} to train it again."
+            )
+        return fitting.current(fit)
+
+    def _refit(self, continues: int | None) -> None:
+        with database.opened(self.path) as stored:
+            names, enrolled = stored.enrolled()
+        fit = fitting.fit(enrolled, self._recipe)
+        with database.editing(self.path, "refit", continues) as stored:
+            stored.set_fit(fit, len(names))
+
+
+def _unseen(stored: Store, batch: Batch) -> tuple[Batch, list[str]]:
+    """The photos that are not enrolled, and their classes as the catalogue spells them."""
+    unseen = assessing.without_copies(batch, stored.owners(batch.digests))
+    return unseen, [stored.spelling(name) for name in unseen.photos.class_names]
 
 
 def _require_new(folder: Path) -> None:
-    if (folder / store.DATABASE).exists():
+    if (folder / database.FILE).exists():
         raise InputError(f"{folder} is a catalogue already. Use catalog add, or a new folder.")
-    files.require_unused(folder, "--catalog", [store.BACKBONE])
+    files.require_unused(folder, "--catalog", [database.BACKBONE])
 
 
 def _loose(unlabelled: Unlabelled | None, recipe: Recipe) -> Examples | None:
@@ -267,9 +327,9 @@ def _loose(unlabelled: Unlabelled | None, recipe: Recipe) -> Examples | None:
     return None if unlabelled is None else enrolling.without_labels(unlabelled)
 
 
-def _outgrown(stored: store.Store) -> list[str]:
+def _outgrown(stored: Store) -> list[str]:
     return fitting.outgrown(stored.fit(), stored.context_sizes())
 
 
-def _keep_unlabelled(stored: store.Store, batch: Batch) -> int:
+def _keep_unlabelled(stored: Store, batch: Batch) -> int:
     return stored.insert_unlabelled(enrolling.entries(batch, batch.photos.class_names))

@@ -1,6 +1,6 @@
 """From a user's examples to the photos that a catalogue keeps, or is scored on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,13 +8,14 @@ import keras
 import numpy as np
 
 from ca_keras import files
-from ca_keras.catalog.store import Photo, Store
-from ca_keras.data import folders
+from ca_keras.catalog.store import Photo, Store, storable
+from ca_keras.data import folders, notices
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, some
 from ca_keras.networks import embedding
 
 Unlabelled = files.PathLike | Sequence[files.PathLike] | Examples
+Details = Mapping[str, Mapping[str, object]]
 
 
 class Batch(NamedTuple):
@@ -30,19 +31,28 @@ class Batch(NamedTuple):
         digests = [self.digests[row] for row in np.flatnonzero(mask)]
         return Batch(self.photos.take(mask), self.features[mask], self.patches[mask], digests)
 
+    def distinct(self) -> "Batch":
+        """Each photo once, since a repeat is no new evidence."""
+        is_first = np.zeros(len(self.digests), bool)
+        is_first[np.unique(self.digests, return_index=True)[1]] = True
+        if not is_first.all():
+            log.warning("Left out %d photos that repeat others.", (~is_first).sum())
+        return self.take(is_first)
+
 
 def embedded(backbone: keras.Model, examples: Examples, skip_unreadable: bool) -> Batch:
     """The photos that can be read, through the backbone."""
     if examples.targets is not None:
         raise InputError("A catalogue needs photos with product names, not numeric targets.")
-    features, patches, problems = embedding.embed_all(backbone, examples)
+    found = embedding.embed_all(backbone, examples)
+    features, patches, problems = found.features, found.patches, found.problems
     photos = examples.without(problems, examples.files if problems else [], skip_unreadable)
     if problems:
         features, patches = (
             np.delete(some, list(problems), axis=0) for some in (features, patches)
         )
     return Batch(
-        photos, features, patches, [embedding.digest(photos.store[r]) for r in photos.rows]
+        photos, features, patches, [d for r, d in enumerate(found.digests) if r not in problems]
     )
 
 
@@ -83,7 +93,7 @@ def enrol(stored: Store, batch: Batch, uses_contexts: bool) -> None:
             else "was built with --nocontext"
         )
         log.warning("The catalogue %s, so these are not used: %s.", why, some(unused))
-    products = [stored.spelling(storable(name)) for name in photos.class_names]
+    products = [stored.spelling(name) for name in photos.class_names]
     if repeats := len(photos) - stored.insert(entries(batch, products, uses_contexts)):
         log.warning("%d of these photos were enrolled already, and are kept once.", repeats)
         if moved := stored.set_contexts(entries(batch, products, uses_contexts)):
@@ -112,9 +122,19 @@ def entries(batch: Batch, products: Sequence[str], uses_contexts: bool = False) 
         )
 
 
-def storable(text: str) -> str:
-    """The text with escapes for what is not Unicode, such as some file names."""
-    return text.encode(errors="backslashreplace").decode()
+def keep_details(stored: Store, details: Details) -> None:
+    """Gives enrolled products their details as text, and names the products that are not."""
+    texts = {
+        stored.spelling(str(name)): {storable(str(k)): storable(str(v)) for k, v in own.items()}
+        for name, own in details.items()
+    }
+    absent = [name for name in texts if not stored.photo_names(name)]
+    if absent and len(absent) == len(texts):
+        raise InputError(
+            f"The details are of no enrolled product: {some(absent)}. Check the names."
+        )
+    notices.passed_over(absent, "product(s) with details but no enrolled photo")
+    stored.set_details({name: texts[name] for name in texts.keys() - set(absent)})
 
 
 def _name(photos: Examples, row: int, digest: bytes) -> str:

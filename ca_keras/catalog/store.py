@@ -1,36 +1,19 @@
-"""A catalogue's database. SQLite's transactions make edits whole, and put writers in turn."""
+"""What a catalogue keeps, and the queries that read and change it."""
 
-import contextlib
 import io
 import json
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ca_keras import files
-from ca_keras.catalog import migrations
-from ca_keras.errors import InputError, some
-from ca_keras.matching.fitting import Enrolled, Fit
-from ca_keras.matching.gallery import Gallery
+from ca_keras.errors import InputError, log, some
+from ca_keras.matching.acceptance import Calibration
+from ca_keras.matching.gallery import Enrolled, Fit, Gallery
 
-FORMAT_VERSION = 2
-DATABASE, BACKBONE = "catalog.sqlite", "backbone.keras"
-_WAIT_SECONDS = 900
-# A photo spans several small pages, of which only the last has room to waste.
-_SCHEMA = f"""
-PRAGMA page_size = 1024;
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE photos (
-    id INTEGER PRIMARY KEY, product TEXT, name TEXT, digest BLOB, context TEXT, embedding BLOB,
-    patches BLOB, UNIQUE (product, digest));
-CREATE TABLE unlabelled (name TEXT, digest BLOB UNIQUE, embedding BLOB);
-CREATE TABLE state (revision INTEGER, recipe TEXT, fitted_products INTEGER, layout TEXT);
-CREATE TABLE fit (arrays BLOB);
-"""
+_MOST_VARIABLES = 30_000
 
 
 class Photo(NamedTuple):
@@ -42,6 +25,13 @@ class Photo(NamedTuple):
     context: str
     features: np.ndarray
     patches: np.ndarray
+
+
+class Row(NamedTuple):
+    """Where an enrolled photo is kept, and whose it is."""
+
+    id: int
+    product: str
 
 
 class Layout(NamedTuple):
@@ -91,22 +81,42 @@ class Store:
 
     def spelling(self, product: str) -> str:
         """The name under which a product is kept, whatever Unicode form it was typed in."""
+        product = storable(product)
         forms = [product, *(unicodedata.normalize(form, product) for form in ("NFC", "NFD"))]
         query = "SELECT 1 FROM photos WHERE product = ?"
         return next((n for n in forms if self._sql.execute(query, [n]).fetchone()), forms[1])
 
+    def existing(self, product: str) -> str:
+        """The `spelling` of a product that must be there."""
+        if not self.photo_names(name := self.spelling(product)):
+            raise InputError(f"The catalogue has no product {product!r}. See catalog list.")
+        return name
+
     def photo_names(self, product: str) -> list[str]:
         """One product's photos, in the order of their enrolment."""
         query = "SELECT name FROM photos WHERE product = ? ORDER BY id"
-        if not (names := [name for (name,) in self._sql.execute(query, [self.spelling(product)])]):
-            raise InputError(f"The catalogue has no product {product!r}. See catalog list.")
-        return names
+        return [name for (name,) in self._sql.execute(query, [product])]
+
+    def find_photo(self, name: str, digest: bytes, product: str | None) -> Row | None:
+        """The photo with this name or, failing that, this content."""
+        query = "SELECT id, product FROM photos WHERE {} = ? AND product = coalesce(?, product)"
+        name, owner = storable(name), product and self.spelling(product)
+        found = self._sql.execute(query.format("name"), [name, owner]).fetchall()
+        same = self._sql.execute(query.format("digest"), [digest, owner]).fetchall()
+        found = [row for row in found if row in same] or found or same
+        if len(owners := dict.fromkeys(owner for _, owner in found)) > 1:
+            raise InputError(f"{name} is a photo of {some(owners)}. Name one with --product.")
+        return Row(*found[0]) if found else None
 
     def owners(self, digests: Iterable[bytes]) -> dict[bytes, list[str]]:
         """For those of these photos that are enrolled, the products that they are enrolled for."""
-        wanted, found = set(digests), dict[bytes, list[str]]()
-        for product, digest in self._sql.execute("SELECT product, digest FROM photos ORDER BY 1"):
-            if digest in wanted:
+        wanted, found = list(set(digests)), dict[bytes, list[str]]()
+        for start in range(0, len(wanted), _MOST_VARIABLES):
+            part = wanted[start : start + _MOST_VARIABLES]
+            query = (
+                f"SELECT product, digest FROM photos WHERE digest IN (?{',?' * (len(part) - 1)})"
+            )
+            for product, digest in sorted(self._sql.execute(query, part)):
                 found.setdefault(digest, []).append(product)
         return found
 
@@ -116,34 +126,37 @@ class Store:
         rows, precision = self._sql.execute(query, [count]).fetchall(), self.layout().precision
         return [(name, digest, np.frombuffer(value, precision)) for name, digest, value in rows]
 
-    def enrolled(self) -> tuple[list[str], Enrolled]:
+    def enrolled(self, with_patches: bool = True) -> tuple[list[str], Enrolled]:
         """The products' names, and all that is kept of the photos."""
         counts, layout = self.counts(), self.layout()
         if not counts:
             raise InputError("The catalogue is empty. Add products to it.")
+        layout = layout if with_patches else layout._replace(patches=(0, 0))
         total, width = sum(counts.values()), len(self.latest(1)[0][2])
         vectors = np.empty((total, width), layout.precision)
         patches = np.empty((total, *layout.patches), np.uint8)
-        contexts, names = np.empty(total, object), dict[str, str]()
+        contexts, names = np.empty((2, total), object)
+        shared = dict[str, str]()
         ends = dict(zip(counts, np.cumsum([0, *counts.values()]).tolist(), strict=False))
-        query = "SELECT product, context, embedding, patches FROM photos ORDER BY id"
-        for product, context, vector, bits in self._sql.execute(query):
+        last = "patches" if with_patches else "x''"
+        query = f"SELECT product, name, context, embedding, {last} FROM photos ORDER BY id"
+        for product, name, context, vector, bits in self._sql.execute(query):
             row, ends[product] = ends[product], ends[product] + 1
             vectors[row] = np.frombuffer(vector, layout.precision)
             patches[row] = np.frombuffer(bits, np.uint8).reshape(layout.patches)
-            contexts[row] = names.setdefault(context, context)
+            contexts[row], names[row] = shared.setdefault(context, context), name
         query = "SELECT embedding FROM unlabelled ORDER BY rowid"
         loose = b"".join(vector for (vector,) in self._sql.execute(query))
         unlabelled = np.frombuffer(loose, layout.precision).reshape(-1, width)
         labels = np.repeat(range(len(counts)), list(counts.values()))
         gallery = Gallery.of(vectors, labels, tuple(layout.widths))
-        return list(counts), Enrolled(gallery, patches, contexts, unlabelled)
+        return list(counts), Enrolled(gallery, patches, contexts, unlabelled, names)
 
     def fit(self) -> Fit:
         """What the recogniser has learned."""
         try:
             (content,) = self._sql.execute("SELECT arrays FROM fit").fetchone()
-            return migrations.current_fit(dict(np.load(io.BytesIO(content), allow_pickle=False)))
+            return dict(np.load(io.BytesIO(content), allow_pickle=False))
         except Exception:  # zipfile and NumPy each raise several kinds.
             return {}
 
@@ -153,22 +166,23 @@ class Store:
         np.savez_compressed(content, allow_pickle=False, **fit)
         self._sql.execute("REPLACE INTO fit (rowid, arrays) VALUES (1, ?)", [content.getvalue()])
         self._sql.execute("UPDATE state SET fitted_products = ?", [products])
+        self.outdate()
 
     def insert(self, photos: Iterable[Photo]) -> int:
         """Adds photos, except those whose content their product has already. Counts the new."""
         precision = self.layout().precision
         columns = "product, name, digest, context, embedding, patches"
-        return self._sql.executemany(
+        return self._changing_answers(
             f"INSERT OR IGNORE INTO photos ({columns}) VALUES (?, ?, ?, ?, ?, ?)",
             ((*p[:4], p.features.astype(precision).tobytes(), p.patches.tobytes()) for p in photos),
-        ).rowcount
+        )
 
     def set_contexts(self, photos: Iterable[Photo]) -> int:
         """Gives enrolled photos the contexts that are named for them now. Counts the changes."""
-        return self._sql.executemany(
+        return self._changing_answers(
             "UPDATE photos SET context = ?1 WHERE product = ?2 AND digest = ?3 AND context != ?1",
             ((photo.context, photo.product, photo.digest) for photo in photos if photo.context),
-        ).rowcount
+        )
 
     def insert_unlabelled(self, photos: Iterable[Photo]) -> int:
         """Adds photos of no known product. Counts the new."""
@@ -180,72 +194,78 @@ class Store:
 
     def delete_product(self, product: str) -> None:
         """Removes a product with all its photos."""
-        self.photo_names(product)
-        self._sql.execute("DELETE FROM photos WHERE product = ?", [self.spelling(product)])
+        self._sql.execute("DELETE FROM photos WHERE product = ?", [product])
+        self._sql.execute("DELETE FROM details WHERE product = ?", [product])
+        self.outdate()
 
-    def delete_photo(self, name: str, digest: bytes, product: str | None) -> str | None:
-        """Removes the photo with this name or, failing that, this content. Gives its product."""
-        query = "SELECT id, product FROM photos WHERE {} = ? AND product = coalesce(?, product)"
-        owner = product and self.spelling(product)
-        found = self._sql.execute(query.format("name"), [name, owner]).fetchall()
-        same = self._sql.execute(query.format("digest"), [digest, owner]).fetchall()
-        found = [row for row in found if row in same] or found or same
-        if len(owners := dict.fromkeys(owner for _, owner in found)) > 1:
-            raise InputError(f"{name} is a photo of {some(owners)}. Name one with --product.")
-        if found:
-            self._sql.executemany("DELETE FROM photos WHERE id = ?", [row[:1] for row in found[:1]])
-            return found[0][1]
+    def delete_photo(self, photo: Row) -> None:
+        """Removes a photo, and its product if that has no other."""
+        self._sql.execute("DELETE FROM photos WHERE id = ?", [photo.id])
+        self._lost_a_photo(photo.product)
+
+    def delete_unlabelled(self, name: str, digest: bytes) -> int:
+        """Removes the unlabelled photos with this name or content, and counts them."""
         query = "DELETE FROM unlabelled WHERE name = ? OR digest = ?"
-        if product or not self._sql.execute(query, [name, digest]).rowcount:
-            holder = f"The product {product!r}" if product else "The catalogue"
-            raise InputError(f"{holder} has no photo {name}. See catalog list --photos.")
-        return None
+        return self._sql.execute(query, [storable(name), digest]).rowcount
+
+    def move_photo(self, photo: Row, product: str) -> None:
+        """Gives a photo to a product, which keeps one copy if it has the same already."""
+        query = "UPDATE OR REPLACE photos SET product = ? WHERE id = ?"
+        self._sql.execute(query, [product, photo.id])
+        self._lost_a_photo(photo.product)
+
+    def rename(self, old: str, new: str) -> None:
+        """Gives all of a product's photos and details to another name, which may have some."""
+        if self.photo_names(new):
+            self.outdate()
+        self._sql.execute("UPDATE OR REPLACE photos SET product = ? WHERE product = ?", [new, old])
+        self.set_details({new: self._details_of(old) | self._details_of(new)})
+        self._sql.execute("DELETE FROM details WHERE product = ?", [old])
+
+    def details(self) -> dict[str, dict[str, str]]:
+        """Each product's details, if it has any."""
+        rows = self._sql.execute("SELECT product, entries FROM details ORDER BY 1")
+        return {product: json.loads(entries) for product, entries in rows}
+
+    def set_details(self, details: Mapping[str, Mapping[str, str]]) -> None:
+        """Replaces these entries, and keeps the products' others."""
+        for product, entries in details.items():
+            if merged := {**self._details_of(product), **entries}:
+                self._sql.execute(
+                    "REPLACE INTO details VALUES (?, ?)", [product, json.dumps(merged)]
+                )
+
+    def calibration(self) -> Calibration | None:
+        """What held-back photos showed, if any were given."""
+        found = self._sql.execute("SELECT entries FROM calibration").fetchone()
+        return found and Calibration(**json.loads(found[0]))
+
+    def set_calibration(self, calibration: Calibration) -> None:
+        """Replaces the calibration."""
+        query = "REPLACE INTO calibration (rowid, entries) VALUES (1, ?)"
+        self._sql.execute(query, [json.dumps(calibration._asdict())])
+
+    def outdate(self) -> None:
+        """Notes that the answers are no longer those that were calibrated."""
+        if (found := self.calibration()) and not found.outdated:
+            self.set_calibration(found._replace(outdated=True))
+
+    def _changing_answers(self, query: str, rows: Iterable[tuple]) -> int:
+        if count := self._sql.executemany(query, rows).rowcount:
+            self.outdate()
+        return count
+
+    def _lost_a_photo(self, product: str) -> None:
+        if not self.photo_names(product):
+            log.warning("That was the last photo of %r, so the product is gone.", product)
+            self.delete_product(product)
+        self.outdate()
+
+    def _details_of(self, product: str) -> dict[str, str]:
+        query = "SELECT entries FROM details WHERE product = ?"
+        return json.loads((self._sql.execute(query, [product]).fetchone() or ["{}"])[0])
 
 
-@contextlib.contextmanager
-def opened(folder: Path, *, writes: bool = False) -> Iterator[Store]:
-    """One unchanging view of a catalogue. Edits count only if the block ends without an error."""
-    if not (folder / DATABASE).is_file():
-        raise InputError(f"{folder} is not a catalogue. Check --catalog, or run catalog build.")
-    with (
-        _explaining(folder / DATABASE),
-        contextlib.closing(sqlite3.connect(folder / DATABASE, _WAIT_SECONDS)) as sql,
-        sql,
-    ):
-        sql.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-        (version,) = sql.execute("PRAGMA user_version").fetchone()
-        files.require_format(f"The catalogue {folder}", version, FORMAT_VERSION)
-        if version == 1:
-            for statement in migrations.UPGRADE_1 if writes else migrations.VIEW_1:
-                sql.execute(statement)
-        yield Store(sql)
-        if writes:
-            sql.execute("UPDATE state SET revision = revision + 1")
-
-
-@contextlib.contextmanager
-def created(folder: Path, recipe: dict[str, Any], layout: Layout) -> Iterator[Store]:
-    """A new database, which appears only if the block ends without an error."""
-    with (
-        _explaining(folder / DATABASE),
-        files.atomic(folder / DATABASE) as scratch,
-        contextlib.closing(sqlite3.connect(scratch)) as sql,
-        sql,
-    ):
-        sql.executescript(_SCHEMA)
-        sql.execute("INSERT INTO state VALUES (0, ?, 0, NULL)", [json.dumps(recipe)])
-        Store(sql).set_layout(layout)
-        yield Store(sql)
-
-
-@contextlib.contextmanager
-def _explaining(database: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
-        kind = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
-        if kind in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
-            raise files.disk_full(database) from error
-        is_damaged = kind in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
-        remedy = "Restore it from a backup, or build anew." if is_damaged else "It is unchanged."
-        raise InputError(f"{database} cannot be used: {error}. {remedy}") from error
+def storable(text: str) -> str:
+    """The text with escapes for what is not Unicode, such as some file names."""
+    return text.encode(errors="backslashreplace").decode()

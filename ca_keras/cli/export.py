@@ -2,9 +2,11 @@
 
 from absl import flags
 
+from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
+from ca_keras.data import notices
 from ca_keras.errors import log
-from ca_keras.serving import metadata
+from ca_keras.serving import gating, metadata
 from ca_keras.serving.exporting import export, serving_command
 
 
@@ -12,17 +14,30 @@ def _define(values: Flags) -> None:
     require(values, "model", "A .keras predictor or a catalogue.")
     require(values, "to", "The folder, or bucket path, for the model's versions.")
     define_top_k(values)
-    flags.DEFINE_string("image_key", "image", "The feature of a tf.Example with the image.", values)
+    text = "Labelled examples, on which it must be no worse than the newest version under --to."
+    flags.DEFINE_string("gate", None, f"{text} {data_flags.FORMS}", values)
+    text = "The accuracy that it may lose, as a share, or the absolute error that it may gain."
+    flags.DEFINE_float("gate_tolerance", 0.0, text, flag_values=values)
+    data_flags.define_columns(values)
+    values["image_key"].help = "The feature of a tf.Example with the image, and of the gate's."
+    del values.skip_unreadable  # Two versions are compared on the whole gate, or not at all.
 
 
 def _run(values: Flags, _: list[str]) -> Result:
-    done = export(values.model, values.to, top_k=values.top_k, image_key=values.image_key)
+    gate = None if values.gate is None else data_flags.read(values, values.gate)
+    if gate is None:
+        reading = {*data_flags.NAMING, "same_classes"} - {"image_key"}
+        notices.unused_flags("an export without --gate", **{n: values[n].present for n in reading})
+    options = {name: values[name].value for name in ("top_k", "image_key", "gate_tolerance")}
+    done = export(values.model, values.to, gate=gate, **options)
     described = metadata.read(done["path"])
     for name, what in (("top_k", "gives no classes"), ("image_key", "takes no images")):
         if values[name].present and described[name] is None:
             log.warning("--%s has no effect: the model %s.", name, what)
     command = serving_command(values.to)
     lines = [f"Published version {done['version']} at {done['path']}. To serve it:", command]
+    if gate is not None:
+        lines.insert(0, f"It passed the gate. {gating.summary(done['gate'])}")
     return Result({**done, "command": command}, lines)
 
 

@@ -15,6 +15,7 @@ from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
 from ca_keras.data import images
 from ca_keras.errors import InputError, log, some
 from ca_keras.serving.predicting import Row, stream
+from ca_keras.serving.questions import Question
 
 _INPUTS = "image files, folders, CSV manifests or tables, or .npz files"
 
@@ -25,6 +26,12 @@ def _define(values: Flags) -> None:
     flags.DEFINE_string("csv", None, "Writes the predictions to this file instead.", values)
     flags.DEFINE_string("input_key", None, "The array of an .npz file with the inputs.", values)
     flags.DEFINE_string("profile", None, "For an export, a person's file from profile.", values)
+    text = "For a catalogue: the only products to answer with, such as a tote's contents."
+    flags.DEFINE_list("among", None, text, values)
+    flags.DEFINE_string("expect", None, "For a catalogue: a product to verify.", values)
+    flags.DEFINE_bool("together", False, "For a catalogue: the inputs show one item.", values)
+    text = "For a catalogue: shows the enrolled photos that decided."
+    flags.DEFINE_bool("explain", False, text, values)
 
 
 def _run(values: Flags, inputs: list[str]) -> Result:
@@ -33,7 +40,8 @@ def _run(values: Flags, inputs: list[str]) -> Result:
     if values.csv:
         read = [values.model, values.profile, *inputs]
         files.require_no_input(values.csv, "--csv", read, kind=".csv")
-    found = stream(values.model, inputs, values.top_k, values.input_key, values.profile)
+    question = Question(values.among, values.expect, values.together, values.explain)
+    found = stream(values.model, inputs, values.top_k, question, values.input_key, values.profile)
     if (first := next(found, None)) is None:  # Mistakes show before anything is printed.
         raise InputError(f"There is nothing to predict in {some(inputs)}.")
     if values["top_k"].present and "value" in first:
@@ -82,7 +90,23 @@ def as_line(row: Row) -> str:
         pairs = zip(row["labels"], row["scores"], strict=True)
         answer = ", ".join(f"{label} {score:.1%}" for label, score in pairs)
         answer = answer if row.get("known", True) else f"unknown (nearest: {answer})"
+        answer += "".join(_decision(row))
     return f"{row['input']}: {answer}"
+
+
+def _decision(row: Row) -> Iterator[str]:
+    """What a catalogue adds to its labels."""
+    if "confidence" in row:
+        decision = "accept" if row["accept"] else "ask a person"
+        yield f"; {decision}, {row['confidence']:.1%} confident"
+    if "matches" in row:
+        yield "; matches" if row["matches"] else "; does not match"
+    yield from (f"; {key}: {text}" for key, text in row.get("details", {}).items() if text)
+    yield from (f"\n  {_neighbour(photo)}" for photo in row.get("neighbours", ()))
+
+
+def _neighbour(photo: Row) -> str:
+    return "{photo} ({product}, similarity {similarity:.2f})".format(**photo)
 
 
 def _reason(row: Row) -> str:
@@ -110,12 +134,20 @@ def _write_csv(rows: Iterator[Row], path: str) -> None:
 def _cells(row: Row) -> dict[str, object]:
     is_file_name = os.path.splitext(row["input"])[1][1:2].isalpha()
     cells: dict[str, object] = {"input": spreadsheets.as_text(row["input"], is_file_name)}
-    cells |= {key: row[key] for key in ("valid", "known") if key in row}
+    cells |= {
+        key: row[key] for key in ("valid", "known", "confidence", "accept", "matches") if key in row
+    }
     for rank, label in enumerate(row.get("labels", ()), 1):
         cells[f"label_{rank}"] = spreadsheets.as_text(label)
         cells[f"score_{rank}"] = row["scores"][rank - 1]
     cells |= {f"value_{n}": value for n, value in enumerate(row.get("value", ()), 1)}
-    return {**cells, "error": _reason(row)}
+    if "neighbours" in row:
+        cells["neighbours"] = spreadsheets.as_text("\n".join(map(_neighbour, row["neighbours"])))
+    cells["error"] = spreadsheets.as_text(_reason(row))
+    for key, text in row.get("details", {}).items():
+        heading = f"details_{key}" if key in cells else spreadsheets.as_text(key)
+        cells[heading] = spreadsheets.as_text(text)
+    return cells
 
 
 PREDICT = Command(_define, _run, "INPUT...")

@@ -23,7 +23,11 @@ _LEAST_DATE = 20_000  # A spreadsheet stores a date as the days since 1900.
 
 
 def read_manifest(
-    sheet: Sheet, contexts: Sequence[str], target: Sequence[str], condition: str | None
+    sheet: Sheet,
+    contexts: Sequence[str],
+    target: Sequence[str],
+    condition: str | None,
+    read_already: Sequence[str] = (),
 ) -> Examples:
     """Reads the columns `path` and `label`, and `context`, `split` and a box if they are there."""
     if "label" not in sheet:
@@ -38,7 +42,7 @@ def read_manifest(
             )
     contexts = contexts or (["context"] if "context" in sheet else [])
     used = ["path", "label", "split", *contexts, *target, condition or "", *boxes.columns(sheet)]
-    sheet.name_unused(used)
+    sheet.name_unused([*used, *read_already])
     examples = Examples.from_arrays(
         paths,
         sheet.text("label", required=True),
@@ -48,6 +52,23 @@ def read_manifest(
         conditions=sheet.text(condition, required=True) if condition else None,
     )
     return dataclasses.replace(examples, target_names=tuple(target))
+
+
+def read_details(sheet: Sheet, columns: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each label's text in these columns. One of its rows may give it, and none may differ."""
+    found: dict[str, dict[str, str]] = {}
+    labels = sheet.text("label", required=True)
+    for column in map(str.strip, columns):
+        first: dict[str, int] = {}
+        for line, label, cell in zip(sheet.lines, labels, sheet.text(column), strict=True):
+            if cell:
+                earlier = first.setdefault(label, line)
+                if (kept := found.setdefault(label, {}).setdefault(column, cell)) != cell:
+                    raise InputError(
+                        f"{sheet.path} gives {label} the {column} {kept!r} on line {earlier} and "
+                        f"{cell!r} on line {line}. Correct or empty one of them."
+                    )
+    return found
 
 
 def listed_files(sheet: Sheet) -> list[str]:

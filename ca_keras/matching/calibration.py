@@ -10,7 +10,7 @@ from ca_keras.matching.rehearsal import STRANGER, Rehearsal
 from ca_keras.matching.shortlists import MOST_SEARCHED, Shortlist
 from ca_keras.matching.training import FEWEST_SHORTLISTS
 
-_STANDARD_ERRORS, _PULL, _BATCH = 2, 0.1, 128
+_STANDARD_ERRORS, _PULL = 2, 0.1
 
 
 class Mix(NamedTuple):
@@ -40,8 +40,8 @@ def terms(network: MatchingNetwork, shortlist: Shortlist) -> tf.Tensor:
     return tf.stack([shortlist.scores, 1 / counts, tf.math.log(counts), *network(shortlist)], -1)
 
 
-def calibrate(network: MatchingNetwork, rehearsal: Rehearsal, untaught: np.ndarray) -> Mix:
-    """The mix that suits the shortlists which held the right product.
+def calibrate(values: np.ndarray, rehearsal: Rehearsal, untaught: np.ndarray) -> Mix:
+    """The mix that suits the shortlists which held the right product, given all their `terms`.
 
     Attention by vectors reads what stage one has read, and f and g have seen most products. So it
     joins only if it clearly helps on the `untaught` rows, whose products they have not seen.
@@ -49,9 +49,7 @@ def calibrate(network: MatchingNetwork, rehearsal: Rehearsal, untaught: np.ndarr
     rows = np.flatnonzero((rehearsal.places != STRANGER) & ~rehearsal.missed)
     if len(rows) < FEWEST_SHORTLISTS:
         return Mix()
-    batches = np.array_split(rows, -(-len(rows) // _BATCH))
-    values = np.concatenate([terms(network, rehearsal.batch(some)) for some in batches])
-    places, products = rehearsal.places[rows], rehearsal.truth(rows)
+    values, places, products = values[rows], rehearsal.places[rows], rehearsal.truth(rows)
     plain = _fitted(values, places, products, Mix(), ("first_stage", "few", "many", "patches"))
     own = np.isin(rows, untaught)
     if len(set(products[own])) < 2:

@@ -1,30 +1,26 @@
-"""Fitting a recogniser to a catalogue's photos: both stages, their mix, and `known`."""
+"""Fitting a recogniser to a catalogue's photos: both stages, their mix, and the judge."""
 
 import collections
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from ca_keras.context.shift import FEWEST_PRODUCTS, UNKNOWN, Shift
 from ca_keras.errors import InputError, log, require_at_least, require_choice
-from ca_keras.matching import calibration, training, weighing
-from ca_keras.matching.gallery import Gallery
+from ca_keras.matching import calibration, judging, training, weighing
+from ca_keras.matching.gallery import Enrolled, Fit
 from ca_keras.matching.heads import HEADS
+from ca_keras.matching.judging import Judge
 from ca_keras.matching.metric import Metric
 from ca_keras.matching.network import MatchingNetwork
 from ca_keras.matching.rehearsal import STRANGER, Rehearsal, StageOne, rehearse
-from ca_keras.matching.shortlists import Shortlist
-
-Fit = dict[str, np.ndarray]
-"""The metric's `centre` and `matrix`, stage one's `shares` and `terms`, the network's weights,
-the `mix`, the `threshold` of `known`, and any shift's fields under `shift/`."""
 
 _LONGEST_SHORTLIST = 50
 _UNCALIBRATED_THRESHOLD = 0.9
-_SHIFT = "shift/"
+# Rehearsals repeat their photos, and only resemble real use. So they count as no more than this.
+_MOST_BELIEVED = 300
+_SHIFT, _JUDGE = "shift/", "judge/"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,31 +41,9 @@ class Recipe:
             raise InputError(f"A shortlist holds at most {_LONGEST_SHORTLIST} products.")
 
 
-class Enrolled(NamedTuple):
-    """All that a catalogue keeps of its photos.
-
-    Attributes:
-        gallery: Their features and products.
-        patches: `uint8 [photos, patches, bytes]`. A backbone may give none.
-        contexts: `str [photos]`, empty where unknown.
-        unlabelled: `[others, features]`, of photos whose products are not known.
-    """
-
-    gallery: Gallery
-    patches: np.ndarray
-    contexts: np.ndarray
-    unlabelled: np.ndarray
-
-    def sided(self, shift: Shift | None) -> Gallery:
-        """The gallery with the side of each photo. It takes over the vectors of `gallery`."""
-        if shift is None:
-            return self.gallery
-        return self.gallery.with_sides(shift.sides_of(self.gallery.vectors, self.contexts))
-
-
 def fit(enrolled: Enrolled, recipe: Recipe) -> Fit:
     """Everything that a catalogue learns from its embeddings."""
-    rng, (plain, patches, contexts, unlabelled) = np.random.default_rng(recipe.seed), enrolled
+    rng, (plain, patches, contexts, unlabelled, _) = np.random.default_rng(recipe.seed), enrolled
     shift = Shift.find(plain.vectors, plain.labels, contexts, unlabelled)
     gallery, means = enrolled.sided(shift), shift.means if shift else None
     if gallery.sides is not None and gallery.counts_by_side.all(axis=0).sum() < FEWEST_PRODUCTS:
@@ -81,10 +55,12 @@ def fit(enrolled: Enrolled, recipe: Recipe) -> Fit:
     stage = StageOne(recipe.head, recipe.shortlist, dials, means, patches)
     width = gallery.vectors.shape[1]
     network = MatchingNetwork(width, patches.shape[1], recipe.full_context, recipe.seed)
-    mix, threshold = calibration.Mix(), _UNCALIBRATED_THRESHOLD
+    mix, judge = calibration.Mix(), Judge.starting(_UNCALIBRATED_THRESHOLD)
     if (rehearsal := rehearse(gallery, stage, rng)) is not None:
-        mix = calibration.calibrate(network, rehearsal, training.train(network, rehearsal, rng))
-        threshold = _threshold(rehearsal)
+        untaught = training.train(network, rehearsal, rng)
+        values = np.concatenate([calibration.terms(network, s) for _, s in rehearsal.batches()])
+        mix = calibration.calibrate(values, rehearsal, untaught)
+        judge = _judge(values, rehearsal, mix)
     metric = Metric.fit(gallery, dials.shares, means)
     sizes = collections.Counter(name for name, _ in set(zip(contexts, plain.labels, strict=True)))
     return {
@@ -93,7 +69,7 @@ def fit(enrolled: Enrolled, recipe: Recipe) -> Fit:
         **dials._asdict(),
         **{name: weight.numpy() for name, weight in network.named_variables().items()},
         "mix": np.array(mix, np.float32),
-        "threshold": np.array([threshold], np.float32),
+        **{_JUDGE + name: value for name, value in judge._asdict().items()},
         "contexts": np.array(sorted(sizes)),
         "context_sizes": np.array([sizes[name] for name in sorted(sizes)]),
         **{_SHIFT + name: value for name, value in (vars(shift) if shift else {}).items()},
@@ -116,23 +92,40 @@ def outgrown(fit: Fit, sizes: Mapping[str, int]) -> list[str]:
     return [name for name in sizes if name != UNKNOWN and has_grown(name, before.get(name, 0))]
 
 
-def familiarity(shortlist: Shortlist) -> tf.Tensor:
-    """How much each photo is like its best candidate. `known` compares this with a threshold."""
-    return tf.reduce_max(shortlist.scores, axis=1)
+def judge_of(fit: Fit) -> Judge:
+    """The judge that the rehearsals gave. Versions 1 and 2 stored only its threshold."""
+    if f"{_JUDGE}cut" not in fit:
+        return Judge.starting(fit["threshold"][0])
+    return Judge(*(fit[_JUDGE + name] for name in Judge._fields))
 
 
-def _threshold(rehearsal: Rehearsal) -> float:
-    """Where as large a share of members is turned away as of strangers is let in.
+def current(fit: Fit) -> Fit:
+    """A fit of any version under today's names. It gives the answers that it always gave."""
+    if "attention" not in fit:
+        return fit
+    log_scale, few, many = fit.pop("calibration")
+    weight, log_sharpness = fit.pop("attention")
+    mix = calibration.Mix(np.exp(log_scale), few, many, vectors=weight, patches=0)
+    return {
+        **fit,
+        **weighing.starting_dials(1)._asdict(),
+        "mix": np.array(mix, np.float32),
+        "log_sharpness": log_sharpness,
+    }
 
-    With only one kind to go by, it errs on a twentieth of that kind.
-    """
-    values = familiarity(rehearsal.shortlists).numpy()
-    is_stranger = rehearsal.places == STRANGER
-    members, strangers = np.sort(values[~is_stranger]), np.sort(values[is_stranger])
-    if not len(members) or not len(strangers):
-        return float(np.quantile(values, 0.05 if len(members) else 0.95))
-    shares = np.linspace(0, 0.5, 501)
-    low, high = np.quantile(members, shares), np.quantile(strangers, 1 - shares)
-    crossing = np.argmax(np.append(low[:-1] >= high[:-1], True))
-    # In a gap it keeps near the strangers: new photos are less familiar than held-out ones.
-    return float(low[crossing] + 3 * high[crossing]) / 4
+
+def _judge(values: np.ndarray, rehearsal: Rehearsal, mix: calibration.Mix) -> Judge:
+    """Fitted to the rehearsed shortlists, whose `terms` have these values."""
+    logits, is_member = values @ np.float32(mix), rehearsal.places != STRANGER
+    signs = np.concatenate(
+        [
+            judging.signs(some, values[rows, :, -1], logits[rows])
+            for rows, some in rehearsal.batches()
+        ]
+    )
+    start = Judge.starting(judging.balance(rehearsal.shortlists.leading[:, 0], is_member))
+    if is_member.sum() < training.FEWEST_SHORTLISTS:
+        return start
+    is_right = (logits.argmax(axis=1) == rehearsal.places) & ~rehearsal.missed
+    weights = np.full(len(logits), min(_MOST_BELIEVED / len(logits), 1))
+    return start.fitted(judging.Trials(signs, is_member, is_right, weights))

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from ca_keras.context.shift import Shift
+
+Fit = dict[str, np.ndarray]
+"""The metric's `centre` and `matrix`, stage one's `shares` and `terms`, the network's weights, the
+`mix`, the judge's fields under `judge/`, and any shift's under `shift/`."""
 
 _CHUNK = 4096
 
@@ -135,6 +143,30 @@ class Gallery:
         labels = np.unique(self.labels[rows], return_inverse=True)[1]
         sides = None if self.sides is None else self.sides[rows]
         return Gallery(vectors, labels, self.widths, self.origins[rows], sides)
+
+
+class Enrolled(NamedTuple):
+    """All that a catalogue keeps of its photos.
+
+    Attributes:
+        gallery: Their features and products.
+        patches: `uint8 [photos, patches, bytes]`. A backbone may give none.
+        contexts: `str [photos]`, empty where unknown.
+        unlabelled: `[others, features]`, of photos whose products are not known.
+        names: What the photos are called, if that is known.
+    """
+
+    gallery: Gallery
+    patches: np.ndarray
+    contexts: np.ndarray
+    unlabelled: np.ndarray
+    names: Sequence[str] | np.ndarray = ()
+
+    def sided(self, shift: Shift | None) -> Gallery:
+        """The gallery with the side of each photo. It takes over the vectors of `gallery`."""
+        if shift is None:
+            return self.gallery
+        return self.gallery.with_sides(shift.sides_of(self.gallery.vectors, self.contexts))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ca_keras import algebra
 from ca_keras.context import erasing
-from ca_keras.matching.gallery import Gallery, unit
+from ca_keras.matching.gallery import Fit, Gallery, unit
 
 MOST_FITTED = 30_000
 # How a shop's photos vary says less about stock photos, so across contexts it is damped less.
@@ -31,6 +31,11 @@ class Metric:
     matrix: np.ndarray
     widths: np.ndarray
     shares: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit, widths: tuple[int, ...]) -> Metric:
+        """The metric that a catalogue has stored."""
+        return cls(fit["centre"], fit["matrix"], np.array(widths), fit["shares"])
 
     @classmethod
     def fit(cls, gallery: Gallery, shares: np.ndarray, context_means: np.ndarray | None) -> Metric:

@@ -1,10 +1,12 @@
-"""Shortlists for photos that stage one did not fit: what stage two and `known` learn from."""
+"""Shortlists for photos that stage one did not fit: what stage two and the judge learn from."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from ca_keras import progress
 from ca_keras.matching import holding_out, patch_evidence
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.metric import MOST_FITTED, Metric
@@ -46,6 +48,12 @@ class Rehearsal(NamedTuple):
         """Some shortlists, as tensors."""
         return Shortlist(*(tf.cast(field[rows], tf.float32) for field in self.shortlists))
 
+    def batches(self) -> Iterator[tuple[np.ndarray, Shortlist]]:
+        """All shortlists in order, a few at a time, with their rows."""
+        count = len(self.places)
+        for rows in np.array_split(np.arange(count), -(-count // (4 * _BATCH))):
+            yield rows, self.batch(rows)
+
 
 def rehearse(gallery: Gallery, stage: StageOne, rng: np.random.Generator) -> Rehearsal | None:
     """Fits stage one several times to part of the gallery. None if no photo can be spared.
@@ -68,8 +76,10 @@ def _rounds(
     strangers = max(round(_SHARE_OF_STRANGERS * products), 1) if products > 2 else 0
     stage = stage._replace(length=min(stage.length, products - strangers))
     found = []
-    for division in holding_out.divisions(gallery, half, _ROUNDS, strangers, rng):
-        found += _round(gallery, division, stage)
+    with progress.bar("Rehearsing", _ROUNDS, "round") as bar:
+        for division in holding_out.divisions(gallery, half, _ROUNDS, strangers, rng):
+            found += _round(gallery, division, stage)
+            bar.update()
     if not found:
         return None
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
@@ -98,10 +108,11 @@ def _round(gallery: Gallery, division: holding_out.Division, stage: StageOne) ->
         missed = (truth != STRANGER) & (best != truth[:, None]).all(axis=1)
         best[missed, -1] = truth[missed]
         places = np.where(truth == STRANGER, STRANGER, (best == truth[:, None]).argmax(axis=1))
-        shortlist = shortlister.gather(queries, np.take_along_axis(scores, best, axis=1), best)
+        shortlist = shortlister.gather(queries, scores, best)
         filled = shortlist._replace(
             support=_filled(shortlist.support, SUPPORT),
             evidence=_filled(shortlist.evidence, PATCHED),
+            origins=np.zeros(len(rows)),  # Nothing is explained here.
         )
         found.append(Rehearsal(Shortlist(*map(np.asarray, filled)), present[best], places, missed))
     return found

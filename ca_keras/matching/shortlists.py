@@ -16,6 +16,8 @@ MOST_SEARCHED = 128
 """They are the nearest of this many of its photos, evenly spaced."""
 PATCHED = 3
 """The patches of this many of them are compared."""
+LEADING = 10
+"""This many of stage one's best scores show how far a candidate stands out."""
 
 
 class Queries(NamedTuple):
@@ -41,6 +43,8 @@ class Shortlist(NamedTuple):
         support: `[photos, candidates, SUPPORT or fewer, features]`, nearest first.
         counts: `[photos, candidates]`, each product's photos. Further support rows are filler.
         evidence: `[photos, candidates, PATCHED or fewer, patches, measures]`. See `patch_evidence`.
+        origins: `int [photos, candidates, PATCHED or fewer]`, of the nearest support photos.
+        leading: `[photos, LEADING]`, the best scores in the whole catalogue, but at least zero.
     """
 
     query: tf.Tensor
@@ -48,6 +52,12 @@ class Shortlist(NamedTuple):
     support: tf.Tensor
     counts: tf.Tensor
     evidence: tf.Tensor
+    origins: tf.Tensor
+    leading: tf.Tensor
+
+    def cosines(self) -> tf.Tensor:
+        """`[photos, candidates, shots]`, between each query and its support photos."""
+        return tf.reduce_sum(self.query[:, None, None] * self.support, axis=-1)
 
 
 class Shortlister:
@@ -91,7 +101,7 @@ class Shortlister:
         return fair_scores(near, far, next(has), next(has), terms)
 
     def gather(self, queries: Queries, scores: tf.Tensor, products: tf.Tensor) -> Shortlist:
-        """The shortlist of these `[photos, candidates]` products, whose scores are given."""
+        """The shortlist of these `[photos, candidates]` products, given all products' scores."""
         starts, counts = (span[..., None] for span in self._spans(queries.sides, products))
         slots = tf.range(self._searched, dtype=counts.dtype)
         offsets = slots * tf.maximum(counts, self._searched) // self._searched
@@ -105,7 +115,9 @@ class Shortlister:
         codes = self._patches[origins.numpy()] if is_array else tf.gather(self._patches, origins)
         evidence = patch_evidence.measure(queries.patches, codes)
         support, counts = tf.gather(photos, nearest, batch_dims=2), tf.cast(counts, tf.float32)
-        return Shortlist(queries.vectors, scores, support, counts[..., 0], evidence)
+        own = tf.gather(scores, products, batch_dims=1)
+        leading = tf.math.top_k(tf.pad(scores, [[0, 0], [0, LEADING]]), LEADING).values
+        return Shortlist(queries.vectors, own, support, counts[..., 0], evidence, origins, leading)
 
     def _spans(self, sides: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The first row and the number of the photos that may support each candidate.

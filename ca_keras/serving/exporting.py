@@ -11,8 +11,18 @@ import keras
 
 from ca_keras import files
 from ca_keras.catalog.catalog import Catalog
-from ca_keras.errors import InputError, require_at_least
-from ca_keras.serving import graphs, metadata, models, publishing, signatures, verifying, warmup
+from ca_keras.data.examples import Examples
+from ca_keras.errors import InputError, log, require_at_least
+from ca_keras.serving import (
+    gating,
+    graphs,
+    metadata,
+    models,
+    publishing,
+    signatures,
+    verifying,
+    warmup,
+)
 
 SERVER_IMAGE = "tensorflow/serving:2.20.0"
 
@@ -24,6 +34,8 @@ def export(
     top_k: int = 5,
     image_key: str = "image",
     versioned: bool = True,
+    gate: Examples | None = None,
+    gate_tolerance: float = 0.0,
 ) -> dict[str, Any]:
     """Writes a SavedModel that needs no Python, checks it, and publishes it as the next version.
 
@@ -33,26 +45,40 @@ def export(
         top_k: How many classes an answer lists, or fewer if there are fewer.
         image_key: The feature of a `tf.Example` that holds the image file.
         versioned: Publishes as `to/<number>`. Otherwise as `to` itself, which TFX expects.
+        gate: Labelled examples. The export is published only if it scores no worse on them than
+            the newest version under `to`. If they have a split, its test part is used.
+        gate_tolerance: How much accuracy it may lose, or how much absolute error it may gain.
 
     Returns:
-        The `path` and the `version`.
+        The `path` and the `version`. With a gate, `gate` has the `measure`, the number of
+        `examples`, the `new` and the `served` score, and the classes that got `worse`.
     """
     require_at_least(1, top_k=top_k)
+    require_at_least(0, gate_tolerance=gate_tolerance)
+    if gate is None and gate_tolerance:
+        raise InputError("--gate_tolerance goes with --gate. Name the gate's labelled examples.")
     files.require_no_input(to, "--to", [model.path if isinstance(model, Catalog) else model])
     live = models.answering(model)
     if isinstance(live, models.Exported):
         raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")
+    if gate is not None:
+        gate = gating.suited(gate, live.class_names)
     with publishing.staging(str(to), versioned) as staged:
+        log.info("Writing the export.")
         _write(live, staged, top_k, image_key)
         # Verifying loads the export in a new process. A large catalogue need not be held twice.
         del live
         gc.collect()
+        log.info("Checking it with the loader that TF Serving uses.")
         if problems := verifying.verify(staged)["problems"]:
             raise InputError(
                 f"TF Serving could not run this model, so it was not published. {problems[0]}"
             )
+        gated = (
+            {} if gate is None else {"gate": gating.check(staged, str(to), gate, gate_tolerance)}
+        )
         path, version = publishing.publish(staged, str(to), versioned)
-    return {"path": path, "version": version}
+    return {"path": path, "version": version, **gated}
 
 
 def _write(live: signatures.Model, staged: Path, top_k: int, image_key: str) -> None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.errors import InputError
+from ca_keras.matching.recogniser import Recogniser
 from ca_keras.serving.signatures import Model
 from ca_keras.version import __version__
 
@@ -25,6 +26,7 @@ _ENTRIES = {
 def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
     """The metadata of a model's export."""
     names = model.class_names
+    calibrated = model.calibrated if isinstance(model, Recogniser) else None
     return {
         "format_version": FORMAT_VERSION,
         "classes": None if names is None else list(names),
@@ -33,6 +35,7 @@ def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
         "image_key": image_key if model.takes_images else None,
         "columns": list(model.columns),
         "source": model.source,
+        "calibration": calibrated and calibrated.summary(),
         "versions": {
             "ca_keras": __version__,
             "keras": keras.__version__,

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from ca_keras.data import archives, folders, images, notices
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.data.reading import SHEET_SUFFIXES
 from ca_keras.errors import InputError, require_at_least, some
-from ca_keras.serving import models, personal, signatures
+from ca_keras.serving import models, personal, questions, signatures
+from ca_keras.serving.outputs import Row as Row
+from ca_keras.serving.outputs import as_rows as as_rows
+from ca_keras.serving.questions import MOST_VIEWS, Question
 
 Inputs = files.PathLike | bytes | Sequence[files.PathLike | bytes] | np.ndarray | Examples
-Row = dict[str, Any]
 _VALUES_IN_A_BATCH = 16 * 224 * 224 * 3
 # Tracing a large backbone takes seconds, so a loop over `predict` keeps the last graphs.
 _answerer = functools.lru_cache(2)(signatures.answerer)
@@ -30,6 +32,10 @@ def predict(
     top_k: int = 5,
     input_key: str | None = None,
     profile: personal.Profile | None = None,
+    among: Sequence[str] | None = None,
+    expect: str | None = None,
+    together: bool = False,
+    explain: bool = False,
 ) -> list[Row]:
     """One answer per input, in order. An unreadable image is marked, and fails no other.
 
@@ -41,29 +47,43 @@ def predict(
         top_k: How many classes to list, or fewer if the model or its export has fewer.
         input_key: The array of an `.npz` file. By default the only one of the model's shape.
         profile: For an export, the person to answer for: what `make_profile` gave, or its file.
+        among: The only products that the labels may be. Like the next three, it needs a catalogue
+            or its export. A photo of another product is not accepted.
+        expect: A product. Each answer says in `matches` whether it is known, and is that one.
+        together: Takes the inputs as `views` of one item, and gives one answer.
+        explain: Adds the `neighbours`, the enrolled photos that decided between the first labels.
 
     Returns:
         For each input its name or number as `input`, and `valid`. Then `labels` and `scores` with
-        the best first, and `known` for a catalogue; or a regressor's `value`, a list.
+        the best first, or a regressor's `value`, a list. A catalogue adds `known`, the first
+        label's `details`, the `confidence` that it is right, and whether to `accept` it.
     """
-    return list(stream(model, inputs, top_k, input_key, profile))
+    question = Question(among, expect, together, explain)
+    return list(stream(model, inputs, top_k, question, input_key, profile))
 
 
 def stream(
     model: models.Source,
     inputs: Inputs,
     top_k: int,
+    question: Question,
     input_key: str | None = None,
     profile: personal.Profile | None = None,
 ) -> Iterator[Row]:
     """`predict`, one batch at a time."""
     require_at_least(1, top_k=top_k)
     live = models.answering(model) if profile is None else personal.Personal(model, profile)
-    shape = live.example_shape
+    shape, question = live.example_shape, question.put_to(live)
     names, values = _gathered(inputs, live, input_key)
-    answer = live if isinstance(live, models.Exported) else _answerer(live, top_k)
+    answer: Callable[..., signatures.Outputs]
+    if question.needs_items:
+        answer = functools.partial(question.answer, live, top_k)
+    else:
+        answer = live if isinstance(live, models.Exported) else _answerer(live, top_k)
     each = iter(values) if isinstance(values, np.ndarray) else images.decode_each(values, shape)
     size = int(np.clip(_VALUES_IN_A_BATCH // np.prod(shape), 1, 256))
+    if question.together and len(names) > (size := MOST_VIEWS):
+        raise InputError(f"--together takes at most {size} views of one item, not {len(names)}.")
     with progress.bar("Predicting", len(names), "input") as bar:
         for start in range(0, len(names), size):
             batch = list(itertools.islice(each, size))
@@ -72,29 +92,15 @@ def stream(
             for row in np.flatnonzero(valid):
                 array[row] = as_model_inputs(np.asarray(batch[row]))
             outputs = {key: value.numpy() for key, value in answer(array, valid).items()}
-            rows = as_rows(names[start : start + size], outputs, top_k)
-            for item, found in zip(batch, rows, strict=True):
-                yield found | (
-                    {"error": item.reason} if isinstance(item, images.Unreadable) else {}
-                )
+            own = names[start : start + size]
+            errors = [item.reason if isinstance(item, images.Unreadable) else "" for item in batch]
+            if question.together:
+                rows = [questions.of_views(next(as_rows([0], outputs, top_k)), own, errors)]
+            else:
+                pairs = zip(as_rows(own, outputs, top_k), errors, strict=True)
+                rows = [row | {"error": error} if error else row for row, error in pairs]
+            yield from map(question.finished, rows)
             bar.update(len(batch))
-
-
-def as_rows(
-    names: Iterable[str | int], outputs: Mapping[str, np.ndarray], top_k: int | None = None
-) -> Iterator[Row]:
-    """A signature's outputs as one plain dictionary per input."""
-    for index, name in enumerate(names):
-        row: Row = {"input": name, "valid": bool(outputs["valid"][index])}
-        shown = slice(top_k if row["valid"] else 0)
-        if "value" in outputs:
-            row["value"] = outputs["value"][index].tolist() if row["valid"] else []
-        else:
-            row["labels"] = [label.decode() for label in outputs["labels"][index, shown]]
-            row["scores"] = outputs["scores"][index, shown].tolist()
-        if "known" in outputs:
-            row["known"] = bool(outputs["known"][index])
-        yield row
 
 
 def _gathered(
@@ -136,8 +142,8 @@ def _gathered(
     return [image if isinstance(image, str) else i for i, image in enumerate(found)], found
 
 
-def _images(item: files.PathLike | bytes) -> Sequence[images.Encoded]:
-    if isinstance(item, bytes):
+def _images(item: files.PathLike | images.Encoded) -> Sequence[images.Encoded]:
+    if not isinstance(item, str | os.PathLike):
         return [item]
     if os.path.isdir(item):
         if found := [str(path) for path in folders.image_files(Path(item))]:

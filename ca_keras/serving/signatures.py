@@ -1,7 +1,7 @@
 """The serving signatures, as functions of any model that can answer a batch of inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,11 +9,12 @@ import tensorflow as tf
 from ca_keras.data import decoding
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.meta.predictor import Predictor
-from ca_keras.serving import for_evaluator, profiles, samples
+from ca_keras.serving import for_evaluator, items, profiles, samples
+from ca_keras.serving.outputs import Outputs as Outputs
+from ca_keras.serving.outputs import finished, where_valid
 from ca_keras.serving.samples import TENSOR_KEY
 
 Model = Predictor | Recogniser
-Outputs = dict[str, tf.Tensor]
 
 
 class Endpoint(NamedTuple):
@@ -72,6 +73,8 @@ def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, E
         found["serving_default"] = Endpoint(
             lambda files: answer(*from_files(files)), {"image_bytes": sample.default}
         )
+        if isinstance(model, Recogniser):
+            found |= _of_items(model, top_k, from_files, sample.default)
     if model.class_names is not None:
         found["classify"] = Endpoint(classify, {"inputs": sample.examples})
         spread = for_evaluator.all_classes(model.class_names, lambda x: ranked(*from_examples(x)))
@@ -101,25 +104,39 @@ def answerer(model: Model, top_k: int) -> Callable[[tf.Tensor, tf.Tensor], Outpu
     def answer(inputs: tf.Tensor, valid: tf.Tensor) -> Outputs:
         count = tf.shape(inputs)[0]
         valid &= tf.reduce_all(tf.math.is_finite(inputs), axis=range(1, inputs.shape.rank))
-        inputs = _where_valid(valid, inputs)
+        inputs = where_valid(valid, inputs)
         # Some backbones fail on an empty batch, so that gets one row, whose answer is dropped.
         filler = tf.zeros([tf.maximum(1 - count, 0), *model.example_shape])
         found = model.answer(tf.concat([inputs, filler], axis=0), top_k)
-        indices = found.pop("indices", None)
-        outputs = {name: _where_valid(valid, value[:count]) for name, value in found.items()}
-        if indices is not None and model.class_names is not None:
-            indices = tf.where(valid[:, None], indices[:count] + 1, 0)
-            with tf.device("/CPU:0"):
-                outputs["labels"] = tf.gather(["", *model.class_names], indices)
-        return {**outputs, "valid": valid}
+        return finished(found, valid, model.class_names)
 
     specs = [tf.TensorSpec([None, *model.example_shape]), tf.TensorSpec([None], tf.bool)]
     return tf.function(answer, input_signature=specs, autograph=False)
 
 
-def _where_valid(valid: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    flags = tf.reshape(valid, [-1] + [1] * (rows.shape.rank - 1))
-    return tf.where(flags, rows, tf.zeros([], rows.dtype))
+def _of_items(
+    model: Recogniser, top_k: int, from_files: Callable[..., Any], photos: np.ndarray
+) -> dict[str, Endpoint]:
+    """A catalogue's signatures that take a list of products, and several views of each item."""
+    answer, among = items.answerer(model, top_k), np.array([b""], object)
+
+    def serve_views(files: tf.Tensor, among: tf.Tensor) -> Outputs:
+        pixels, valid = from_files(tf.reshape(files, [-1]))
+        sizes = tf.unstack(tf.shape(files))
+        pixels = tf.reshape(pixels, [*sizes, *model.example_shape])
+        return answer(pixels, tf.reshape(valid, sizes), among)
+
+    return {
+        "serve_among": Endpoint(
+            lambda files, among: serve_views(files[:, None], among),
+            {"image_bytes": photos, "among": among},
+        ),
+        "serve_views": Endpoint(
+            serve_views,
+            {"image_bytes": photos[:, None], "among": among},
+            {"image_bytes": [None, None]},
+        ),
+    }
 
 
 def _parse(record: tf.Tensor, model: Model, image_key: str) -> tf.Tensor:

@@ -6,13 +6,8 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.catalog import store
+from ca_keras.catalog import database
 from tests import helpers
-
-
-@pytest.fixture
-def own(catalog, tmp_path):
-    return ca.Catalog(shutil.copytree(catalog.path, tmp_path / "catalog"))
 
 
 def renamed(examples, prefix):
@@ -21,7 +16,7 @@ def renamed(examples, prefix):
 
 
 def embeddings(catalog):
-    with store.opened(catalog.path) as stored:
+    with database.opened(catalog.path) as stored:
         names, (gallery, *_) = stored.enrolled()
     return dict(zip(names, np.split(gallery.vectors, gallery.starts[1:]), strict=True))
 
@@ -101,11 +96,11 @@ def test_a_killed_edit_and_two_writers_lose_nothing(own):
     code = """if True:
         import os, sys
         from tests.helpers import ca, patterns
-        from ca_keras.catalog import store
+        from ca_keras.catalog import database
         catalog, name = ca.Catalog(sys.argv[1]), sys.argv[2]
         for index, pixels in enumerate(patterns(8, 1).store):
             catalog.add(ca.Examples.from_arrays(pixels[None], [f"{name}{index}"]))
-        with store.opened(catalog.path, writes=True) as stored:
+        with database.editing(catalog.path, "test") as stored:
             stored._sql.execute("PRAGMA cache_size = 1")
             stored._sql.execute("UPDATE photos SET product = id, embedding = zeroblob(50000)")
             os.kill(os.getpid(), 9)
@@ -145,10 +140,10 @@ def test_building_never_overwrites(own, photos):
 
 
 def test_a_newer_or_damaged_catalogue_is_refused(own):
-    with contextlib.closing(sqlite3.connect(own.path / store.DATABASE)) as sql:
+    with contextlib.closing(sqlite3.connect(own.path / database.FILE)) as sql:
         sql.execute("PRAGMA user_version = 99")
     with pytest.raises(ca.InputError, match="format version 99"):
         ca.Catalog(own.path)
-    (own.path / store.DATABASE).write_text("junk" * 100)
+    (own.path / database.FILE).write_text("junk" * 100)
     with pytest.raises(ca.InputError, match="not a database"):
         ca.Catalog(own.path)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.catalog import store
+from ca_keras.catalog import database
 from ca_keras.matching import fitting
 from ca_keras.serving import graphs, predicting, verifying
 from tests import checkpoints, helpers
@@ -17,7 +17,7 @@ from tests.helpers import cli
 
 
 def shift_of(folder):
-    with store.opened(folder) as stored:
+    with database.opened(folder) as stored:
         return fitting.shift_of(stored.fit())
 
 
@@ -87,7 +87,7 @@ def test_version_1_is_read_as_it_lies_and_upgraded_by_an_edit(tmp_path):
     def version_and_answers():
         rows = ca.predict(folder, helpers.patterns(2, 1, noise=90))
         np.testing.assert_allclose([row["scores"] for row in rows], expected, atol=1e-4)
-        with contextlib.closing(sqlite3.connect(folder / store.DATABASE)) as sql:
+        with contextlib.closing(sqlite3.connect(folder / database.FILE)) as sql:
             return sql.execute("PRAGMA user_version").fetchone()[0]
 
     catalog = ca.Catalog(folder)
@@ -99,6 +99,6 @@ def test_version_1_is_read_as_it_lies_and_upgraded_by_an_edit(tmp_path):
         ca.Examples.from_arrays(helpers.patterns(1, 1, seed=9).store, ["x"], contexts=["a"])
     )
     catalog.remove("x")
-    assert (version_and_answers(), catalog.products()) == (2, before)
+    assert (version_and_answers(), catalog.products()) == (3, before)
     catalog.refit()
     assert ca.predict(catalog, helpers.patterns(1, 1))[0]["labels"][0] == "c0/k0"

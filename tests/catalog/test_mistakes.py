@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.catalog import store
+from ca_keras.catalog import database, store
 from ca_keras.cli import main
 from tests import helpers
 from tests.helpers import cli
@@ -37,8 +37,8 @@ def here(made, tmp_path, monkeypatch):
 
 def sql(statement):
     def run():
-        with contextlib.closing(sqlite3.connect("shop/catalog.sqlite")) as database, database:
-            database.execute(statement)
+        with contextlib.closing(sqlite3.connect("shop/catalog.sqlite")) as file, file:
+            file.execute(statement)
 
     return run
 
@@ -172,7 +172,7 @@ def test_building_under_a_mixed_policy(policy):
 
 
 def test_version_1_notices_a_swapped_backbone_by_its_photos(made):
-    with store.opened(Path("shop"), writes=True) as stored:
+    with database.editing(Path("shop"), "test") as stored:
         stored.set_layout(store.Layout())
     assert cli(*PREDICT.split())["predictions"][0]["labels"][0] == "k0"
     swap_the_backbone()

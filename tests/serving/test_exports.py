@@ -34,7 +34,7 @@ def strings(rows):
 def assert_equal_rows(outputs, expected):
     for found, row in zip(predicting.as_rows(range(len(expected)), outputs), expected, strict=True):
         for key in found.keys() - {"input"}:
-            is_number = key in ("scores", "value")
+            is_number = key in ("scores", "value", "confidence")
             assert found[key] == (pytest.approx(row[key], abs=1e-4) if is_number else row[key])
 
 
@@ -53,7 +53,8 @@ def test_every_signature_equals_predict(kind, exported, photos, request):
     default, examples, classified, tensor, empty = verifying.run(exported[kind], requests)
     expected = ca.predict(request.getfixturevalue(kind), rows)
     assert [row["valid"] for row in expected] == [False, *[True] * len(good), False, False]
-    assert set(default) == {"labels", "scores", "valid", *["known"] * (kind == "catalog")}
+    decided = ["known", "confidence", "accept", "details"] * (kind == "catalog")
+    assert set(default) == {"labels", "scores", "valid", *decided}
     assert_equal_rows(default, expected)
     assert_equal_rows(examples, expected)
     assert_equal_rows(tensor, expected[1:-2])

@@ -1,0 +1,31 @@
+"""What all the `catalog` commands take and print."""
+
+from typing import Any
+
+from ca_keras.catalog.upkeep import Upkeep
+from ca_keras.cli.command import Flags, Result, require
+
+
+def define(values: Flags) -> None:
+    """Defines `--catalog`."""
+    require(values, "catalog", "The catalogue's folder.")
+
+
+def size(catalog: Upkeep) -> Result:
+    """How large a catalogue is now."""
+    counts = catalog.products()
+    data = {"products": len(counts), "photos": sum(counts.values())}
+    return Result(data, [f"{catalog.path} has {len(counts)} products and {data['photos']} photos."])
+
+
+def spelled(calibration: dict[str, Any] | None) -> str:
+    """A calibration for people."""
+    if calibration is None:
+        return "It is not calibrated."
+    return (
+        f"For a precision of {100 * calibration['precision']:g}%, it accepts answers with a "
+        f"confidence of {calibration['bar']:.1%} or more. That covered "
+        f"{calibration['coverage']:.1%} of {calibration['photos']} held-back photos, of which "
+        f"{calibration['strangers']} were of strangers."
+        f"{' Edits have outdated this.' * calibration['outdated']}"
+    )

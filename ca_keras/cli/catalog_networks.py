@@ -1,0 +1,170 @@
+"""The `catalog` commands that need TensorFlow."""
+
+from pathlib import Path
+
+from absl import flags
+
+from ca_keras import files
+from ca_keras.catalog.catalog import Catalog
+from ca_keras.cli import catalog_basics, data_flags
+from ca_keras.cli.catalog_basics import size
+from ca_keras.cli.command import Command, Flags, Result
+from ca_keras.data import notices
+from ca_keras.data.examples import Examples
+from ca_keras.data.reading import SHEET_SUFFIXES
+from ca_keras.errors import InputError
+from ca_keras.meta.scoring import spell
+from ca_keras.networks import backbones
+
+_BUILDING = (
+    "backbone",
+    "image_size",
+    "fine_tune_epochs",
+    "head",
+    "shortlist",
+    "full_context",
+    "seed",
+    "nocontext",
+    "skip_unreadable",
+    "unlabelled",
+)
+_FINDINGS_PRINTED = 5
+
+
+def _define_with_data(values: Flags) -> None:
+    catalog_basics.define(values)
+    flags.DEFINE_string("data", None, f"Labelled photos. {data_flags.FORMS}", values)
+    flags.DEFINE_string("dataset", None, "A known source, of which --data is a copy.", values)
+    data_flags.define_keys(values)
+
+
+def _define_add(values: Flags) -> None:
+    _define_with_data(values)
+    text = "A folder of photos like those to be recognised, if the enrolled ones are stock photos."
+    flags.DEFINE_multi_string("unlabelled", None, text, values)
+    text = "The manifest's columns to keep with each product, such as barcode,price."
+    flags.DEFINE_list("details", [], text, values)
+
+
+def _define_build(values: Flags) -> None:
+    _define_add(values)
+    flags.DEFINE_string("backbone", backbones.FOR_CATALOGUES, backbones.HELP, values)
+    flags.DEFINE_bool("nocontext", False, "Ignores contexts, such as stock and shop.", values)
+    for name, default, text in (
+        ("image_size", 224, "The side to which photos are resized."),
+        ("fine_tune_epochs", 0, "Passes over the data-rich products that train the backbone."),
+        ("shortlist", 5, "How many products the Matching Network picks among."),
+        ("seed", 0, "Picks the held-out photos and the initial weights."),
+    ):
+        flags.DEFINE_integer(name, default, text, flag_values=values)
+    flags.DEFINE_enum("head", "linear", ["linear", "cosine"], "The first stage.", values)
+    flags.DEFINE_bool("full_context", False, "Uses full context embeddings.", values)
+
+
+def _define_evaluate(values: Flags) -> None:
+    _define_with_data(values)
+    text = "The page of confusions. By default evaluation.html in the catalogue's folder."
+    flags.DEFINE_string("report", None, text, values)
+
+
+def _define_calibrate(values: Flags) -> None:
+    _define_with_data(values)
+    text = "The share of accepted answers that must be right."
+    flags.DEFINE_float("precision", 0.95, text, flag_values=values)
+
+
+def _define_audit(values: Flags) -> None:
+    catalog_basics.define(values)
+    text = "The page of findings. By default audit.html in the catalogue's folder."
+    flags.DEFINE_string("report", None, text, values)
+
+
+def _with_details(values: Flags) -> tuple[Examples | None, dict[str, dict[str, str]] | None]:
+    """The photos and the products' details. A sheet without paths gives only the latter."""
+    if not values.details:
+        return data_flags.read(values, values.data), None
+    if values.dataset or Path(values.data or "").suffix.lower() not in SHEET_SUFFIXES:
+        raise InputError("--details names the columns of a manifest. Give a CSV file as --data.")
+    from ca_keras.data import sheets, tables  # Only now: they may be slow to import.
+
+    keys = ("same_classes", "image_key", "label_key")
+    notices.unused_flags("a CSV file", **{key: values[key].present for key in keys})
+    sheet = sheets.read_sheet(files.existing(values.data, "The data"), ["label", *values.details])
+    details = tables.read_details(sheet, values.details)
+    if "path" in sheet:
+        return tables.read_manifest(sheet, (), (), None, values.details), details
+    sheet.name_unused(["label", *values.details])
+    return None, details
+
+
+def _build(values: Flags, _: list[str]) -> Result:
+    examples, details = _with_details(values)
+    if examples is None:
+        raise InputError(f"{values.data} has no column path, to name the photos. Add it.")
+    options = {name: getattr(values, name) for name in _BUILDING}
+    return size(Catalog.build(examples, values.catalog, details=details, **options))
+
+
+def _add(values: Flags, _: list[str]) -> Result:
+    catalog, has_data = Catalog(values.catalog), values.data or values.dataset or values.details
+    examples, details = _with_details(values) if has_data else (None, None)
+    options = {"skip_unreadable": values.skip_unreadable, "unlabelled": values.unlabelled}
+    catalog.add(examples, details=details, **options)
+    return size(catalog)
+
+
+def _refit(values: Flags, _: list[str]) -> Result:
+    catalog = Catalog(values.catalog)
+    catalog.refit()
+    return size(catalog)
+
+
+def _calibrate(values: Flags, _: list[str]) -> Result:
+    catalog, examples = Catalog(values.catalog), data_flags.read(values, values.data)
+    found = catalog.calibrate(examples, values.precision, skip_unreadable=values.skip_unreadable)
+    return Result(found, [catalog_basics.spelled(found)])
+
+
+def _audit(values: Flags, _: list[str]) -> Result:
+    page = values.report or str(Path(values.catalog) / "audit.html")
+    found, lines = Catalog(values.catalog).audit(report=page), []
+    for key, title, form in (
+        (
+            "suspect_photos",
+            "photos may be mislabelled",
+            "{photo} of {product} is like {looks_like}",
+        ),
+        ("look_alikes", "pairs of products look alike", "{products[0]} and {products[1]}"),
+        ("weak_products", "products need more photos", "{product}: {reason}"),
+    ):
+        shown = found[key][:_FINDINGS_PRINTED]
+        lines.append(f"{len(found[key])} {title}{', worst first:' if shown else '.'}")
+        lines += (f"  {form.format(**finding)}" for finding in shown)
+    return Result({**found, "report": page}, [*lines, f"Pictures and remedies: {page}"])
+
+
+def _evaluate(values: Flags, _: list[str]) -> Result:
+    catalog, examples = Catalog(values.catalog), data_flags.read(values, values.data)
+    page = values.report or str(Path(values.catalog) / "evaluation.html")
+    found = catalog.evaluate(examples, report=page, skip_unreadable=values.skip_unreadable)
+    precision = "none" if found["precision"] is None else f"{found['precision']:.1%}"
+    lines = [
+        f"accuracy {spell('accuracy', found['accuracy'], found['ci95'])} (95% interval over "
+        f"{found['photos']} photos), shortlist recall {found['shortlist_recall']:.1%}",
+        f"{found['known']:.1%} of them are called known",
+        f"{found['coverage']:.1%} of all photos are accepted, and {precision} of those are right",
+        f"stage one alone {found['first_stage']:.1%}, "
+        f"matching on its features {found['baseline_matching']:.1%}",
+        f"baselines on raw features: classifier {found['baseline_classifier']:.1%}, "
+        f"matching {found['baseline_embeddings']:.1%}",
+        f"Report: {page}",
+    ]
+    return Result({**found, "report": page}, lines)
+
+
+BUILD = Command(_define_build, _build)
+ADD = Command(_define_add, _add)
+REFIT = Command(catalog_basics.define, _refit)
+CALIBRATE = Command(_define_calibrate, _calibrate)
+AUDIT = Command(_define_audit, _audit)
+EVALUATE = Command(_define_evaluate, _evaluate)

@@ -1,0 +1,71 @@
+"""A catalogue's answers where the caller knows more: a list of products, or several views."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras.matching.hints import Hints
+from ca_keras.matching.recogniser import Recogniser
+from ca_keras.serving import outputs
+from ca_keras.serving.outputs import Outputs
+
+_SEPARATOR = "\n"
+
+
+def as_list(names: Sequence[str]) -> str:
+    """Products as `among` takes them: one text, so that lists of any length share a batch."""
+    return _SEPARATOR.join(map(_on_one_line, names))
+
+
+def answerer(model: Recogniser, top_k: int) -> Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]:
+    """A graph from decoded `[items, views, ...]`, their `valid` flags and each item's `among`."""
+    shape = model.example_shape
+
+    def answer(inputs: tf.Tensor, valid: tf.Tensor, among: tf.Tensor) -> Outputs:
+        valid &= tf.reduce_all(tf.math.is_finite(inputs), axis=range(2, inputs.shape.rank))
+        places = tf.cast(tf.where(valid), tf.int32)
+        photos = tf.gather_nd(inputs, places)
+        # One spare item takes the filler that a backbone needs where no view can be read.
+        count, filler = tf.shape(inputs)[0], tf.maximum(1 - tf.shape(places)[0], 0)
+        listed, is_complete = _listed(tf.concat([among, [""]], axis=0), model.class_names)
+        hints = Hints(tf.concat([places[:, 0], tf.fill([filler], count)], axis=0), listed)
+        found = model.answer(tf.concat([photos, tf.zeros([filler, *shape])], axis=0), top_k, hints)
+        views = tf.reduce_sum(tf.cast(valid, tf.float32), axis=1)
+        found = outputs.finished(found, views > 0, model.class_names)
+        return {**found, "views": views, "among_enrolled": is_complete[:count]}
+
+    specs = [
+        tf.TensorSpec([None, None, *shape]),
+        tf.TensorSpec([None, None], tf.bool),
+        tf.TensorSpec([None], tf.string),
+    ]
+    return tf.function(answer, input_signature=specs, autograph=False)
+
+
+def _listed(among: tf.Tensor, products: Sequence[str]) -> tuple[tf.Tensor, tf.Tensor]:
+    """`bool [items, products]`, and whether each item's list names only enrolled products.
+
+    Names are found by their hashes, since a lookup table would need initialising in the server.
+    """
+    with tf.init_scope():
+        keys = _hashed(list(map(_on_one_line, products))).numpy()
+    order = np.argsort(keys).astype(np.int32)
+    with tf.device("/CPU:0"):
+        places, names, _ = tf.raw_ops.StringSplitV2(input=among, sep=_SEPARATOR)
+        rows, wanted = tf.cast(places[:, 0], tf.int32), _hashed(names)
+        is_named, is_open = tf.not_equal(names, ""), tf.equal(among, "")
+    nearest = tf.gather(order, tf.minimum(tf.searchsorted(keys[order], wanted), len(keys) - 1))
+    is_found = tf.equal(tf.gather(keys, nearest), wanted)
+    # The last column counts the names that are no product's.
+    cells = tf.stack([rows, tf.where(is_found, nearest, len(keys))], axis=1)
+    counts = tf.scatter_nd(cells, tf.cast(is_named, tf.float32), [tf.size(among), len(keys) + 1])
+    return (counts[:, :-1] > 0) | is_open[:, None], tf.equal(counts[:, -1], 0)
+
+
+def _hashed(names: tf.Tensor | list[str]) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(names, 2**63 - 1)
+
+
+def _on_one_line(name: str) -> str:
+    return name.replace(_SEPARATOR, " ")

@@ -1,0 +1,73 @@
+"""The audit finds what was planted, and its commands mend it."""
+
+import html
+import shlex
+
+import numpy as np
+import pytest
+
+import ca_keras as ca
+from ca_keras.matching import suspicion
+from ca_keras.matching.gallery import Gallery, unit
+from tests import helpers
+from tests.helpers import cli
+
+
+def test_a_sound_catalogue_has_no_findings(catalog):
+    assert catalog.audit() == {"suspect_photos": [], "look_alikes": [], "weak_products": []}
+
+
+def test_each_finding_has_pictures_and_the_command_that_mends_it(own, photos):
+    hostile = "-<script>'$(x)"
+    own.rename("c0/k1", hostile)
+    wrong = own.photos(hostile)[0]
+    own.move(wrong, "c3/k9")
+    own.move(own.photos("c1/k4")[:2], "twin")
+    (own.path / "backbone.keras").unlink()
+    found = cli("catalog", "audit", f"--catalog={own.path}")
+    suspect, (pair,), (weak,) = (
+        found["suspect_photos"][0],
+        found["look_alikes"],
+        found["weak_products"][:1],
+    )
+    assert [suspect[key] for key in ("photo", "product", "looks_like")] == [wrong, "c3/k9", hostile]
+    assert (pair["products"], pair["duplicate"]) == (["twin", "c1/k4"], True)
+    assert (weak["product"], weak["photos"]) == ("twin", 2)
+    page = (own.path / "audit.html").read_text()
+    assert "<script" not in page
+    assert page.count("data:image/jpeg") >= 14
+    for finding in (suspect, pair):
+        assert finding["command"] in html.unescape(page)
+        words = shlex.split(finding["command"])[1:]
+        assert helpers.main.run(words) == 0
+    assert not any(own.audit().values())
+    with pytest.raises(ca.InputError, match="--report"):
+        own.audit(report=wrong)
+
+
+def test_photos_that_are_gone_are_named_in_place_of_their_pictures(own):
+    own.add(ca.Examples.from_arrays(helpers.patterns(1, 1, seed=2).store, ["lone"]))
+    own.audit(report=own.path / "page.html")
+    assert f"No picture at {own.photos('lone')[0]}" in (own.path / "page.html").read_text()
+
+
+def test_margins_equal_a_plain_loop(monkeypatch):
+    monkeypatch.setattr(suspicion, "_SCORES_AT_ONCE", 40)
+    labels = np.repeat(range(5), [1, 2, 3, 6, 4])
+    vectors = unit(np.random.default_rng(0).normal(size=(16, 8))).astype("f4")
+    found = suspicion.of_photos(Gallery.of(vectors, labels))
+    assert found.values[0] == -np.inf
+    for row in range(1, 16):
+        others = np.arange(16) != row
+        scores = [vectors[row] @ unit(vectors[others & (labels == n)].mean(0)) for n in range(5)]
+        own, scores[labels[row]] = scores[labels[row]], -1
+        assert found.products[row] == np.argmax(scores)
+        assert found.values[row] == pytest.approx(max(scores) - own, abs=1e-5)
+
+
+def test_a_stock_photo_is_not_suspect_for_looking_like_other_stock_photos():
+    rng, labels, sides = np.random.default_rng(0), np.repeat(range(9), 4), np.tile([0, 1, 1, 1], 9)
+    looks = rng.normal(size=(9, 64))[labels] + 1.5 * rng.normal(size=(2, 64))[sides]
+    gallery = Gallery.of(unit(looks + 0.3 * rng.normal(size=(36, 64))).astype("f4"), labels)
+    assert (suspicion.of_photos(gallery).values[sides == 0] > 0).any()
+    assert (suspicion.of_photos(gallery.with_sides(sides)).values < 0).all()
