@@ -3,7 +3,9 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ca_keras as ca
@@ -43,6 +45,8 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
         helpers.write_folder(
             ca.Examples.from_arrays(pixels.store, pixels.labels), tmp_path / "range" / context
         )
+    if page.name == "running.md":
+        write_a_shop(page)
     shutil.copy(table, "people.csv")
     wearers.write_files(tmp_path)
     predictor.save("model.keras")
@@ -56,6 +60,23 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
             exec(example, namespace)
         else:
             assert main.run(example) == 0, example
+
+
+def write_a_shop(page):
+    """Products by the names that the page uses, and its own manifest."""
+    names = ["tea", "jam", "coffee", "rice", "salt", "cocoa"]
+    for folder, each, noise in (("photos", 6, 12), ("held_back", 20, 11)):
+        shutil.rmtree(folder)
+        plain = helpers.patterns(len(names), each, noise=noise)
+        shop = ca.Examples.from_arrays(plain.store, np.repeat(names, each))
+        helpers.write_folder(shop, Path(folder))
+    shutil.move("photos/cocoa", "new")
+    shutil.rmtree("held_back/cocoa")
+    for number, path in enumerate(sorted(Path("new").iterdir())):
+        path.rename(f"new/cocoa{number}.jpg")
+    for view in ("front.jpg", "back.jpg"):
+        shutil.copy("photo.jpg", view)
+    Path("new.csv").write_text(re.findall(r"```csv\n(.*?)```", page.read_text(), re.DOTALL)[0])
 
 
 def anchors(page):
