@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ca_keras.data import spooling
+from ca_keras.data import notices, spooling
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, some
 
@@ -38,14 +38,23 @@ def load(name: str, folder: Path | None, contexts: Sequence[str] = ()) -> Exampl
         raise InputError(f"{name} has no feature {some(missing)}, only {some(features, 12)}.")
     if several := [key for key in (label, *contexts) if features[key].shape != ()]:
         raise InputError(f"The feature {some(several)} of {name} is not one value per example.")
-    encoded = isinstance(features[image], tfds.features.Image)
+    kind = features[image].np_dtype  # A nest of features has a nest of types.
+    if isinstance(kind, dict) or np.dtype(kind).kind not in "biuf":
+        raise InputError(f"The feature {image} of {name} is neither an image nor an array.")
+    # An image of floats is stored as a PNG of their bytes, which only TFDS can decode.
+    encoded = isinstance(features[image], tfds.features.Image) and kind != np.float32
+    used = {image, label, *contexts}
+    notices.passed_over(sorted(features.keys() - used), f"feature(s) of {name}")
     splits = _DISTINCT_SPLITS.get(builder.name) or list(builder.info.splits)
     log.info("Reading the split(s) %s of %s as one set of examples.", some(splits), name)
     if builder.info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
         raise InputError(f"{name} is not stored as TFRecords. Prepare it again in that format.")
     dataset = builder.as_dataset(
         split="+".join(splits),
-        decoders={image: tfds.decode.SkipDecoding()} if encoded else None,
+        # Other features may be masks or videos, which are slow to decode.
+        decoders=tfds.decode.PartialDecoding(
+            used, {image: tfds.decode.SkipDecoding()} if encoded else None
+        ),
         # By default TFDS keeps a data set of up to 250 MiB in memory, and 8 MiB of each shard.
         read_config=tfds.ReadConfig(
             try_autocache=False, skip_prefetch=True, override_buffer_size=2**18

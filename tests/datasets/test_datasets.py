@@ -111,6 +111,39 @@ def test_tfds(tfds, tmp_path):
     np.testing.assert_array_equal(jam.sum(axis=0), pixels[3:].sum(axis=0))
 
 
+def test_tfds_inputs_that_are_no_ordinary_images(tfds, tmp_path, caplog):
+    depth = np.linspace(0, 9, 4, dtype=np.float32).reshape(2, 2, 1)
+
+    class TinyDepth(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+        code_path, keys = Path(__file__), ("depth", "label")
+
+        def _info(self):
+            features = {
+                "depth": tfds.features.Image(shape=(2, 2, 1), dtype=np.float32),
+                "label": tfds.features.ClassLabel(names=["tea"]),
+                "note": tfds.features.Text(),
+            }
+            return tfds.core.DatasetInfo(
+                builder=self,
+                features=tfds.features.FeaturesDict(features),
+                supervised_keys=self.keys,
+            )
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield 0, {"depth": depth, "label": 0, "note": "green"}
+
+    np.testing.assert_array_equal(ca.load_dataset("tfds:tiny_depth", tmp_path).inputs(), [depth])
+    assert "Passed over 1 feature(s) of tiny_depth: note" in caplog.text
+    TinyDepth.keys = "note", "label"
+    (tmp_path / "text").mkdir()
+    with pytest.raises(ca.InputError, match="note of tiny_depth is neither an image nor an array"):
+        ca.load_dataset("tfds:tiny_depth", tmp_path / "text")
+
+
 @pytest.fixture
 def tfds(monkeypatch):
     """TFDS, kept from the network."""
