@@ -100,8 +100,9 @@ def _named_by_spec(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def serving_command(to: files.PathLike) -> str:
     """A shell command that serves the versions under a model's folder."""
-    is_remote = "://" in str(to)
-    place = str(to).rstrip("/") if is_remote else str(Path(to).resolve())
+    to = str(to).removeprefix("file://")  # A container sees only what is mounted.
+    is_remote = "://" in to
+    place = to.rstrip("/") if is_remote else str(Path(to).resolve())
     name = re.sub(r"[^A-Za-z0-9_-]", "_", Path(place).name)
     source = [] if is_remote else ["-v", f"{place}:/models/{name}:ro"]
     flags = [f"--model_base_path={place}"] if is_remote else []

@@ -58,11 +58,11 @@ def read(version: str) -> dict[str, Any]:
     return {"classes": None, "image_key": None, **found}
 
 
-def versions(repository: str) -> list[int]:
-    """The numbers in use under a model's folder, in order."""
+def versions(repository: str) -> dict[int, str]:
+    """The numbers in use under a model's folder, with their names, which may be like `0007`."""
     names = tf.io.gfile.listdir(repository) if tf.io.gfile.isdir(repository) else []
     bare = (name.strip("/") for name in names)
-    return sorted(int(name) for name in bare if name.isascii() and name.isdigit())
+    return {int(name): name for name in bare if name.isascii() and name.isdigit()}
 
 
 def locate(path: files.PathLike) -> str | None:
@@ -70,5 +70,5 @@ def locate(path: files.PathLike) -> str | None:
     folder = str(path)
     if tf.io.gfile.isdir(folder) and tf.io.gfile.exists(posixpath.join(folder, GRAPH)):
         return folder
-    numbers = versions(folder)
-    return posixpath.join(folder, str(numbers[-1])) if numbers else None
+    names = versions(folder)
+    return posixpath.join(folder, names[max(names)]) if names else None

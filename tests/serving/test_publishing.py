@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.serving import metadata, publishing, verifying
+from ca_keras.serving import exporting, metadata, publishing, verifying
 
 
 def publish(to, text):
@@ -23,6 +23,18 @@ def test_exports_at_once_get_their_own_versions(tmp_path):
         found = list(pool.map(publish, [str(tmp_path)] * 8, "abcdefgh"))
     assert sorted(version for _, version in found) == list(range(10, 18))
     assert "".join((Path(path) / metadata.GRAPH).read_text() for path, _ in found) == "abcdefgh"
+
+
+def test_a_version_may_have_leading_zeros_as_serving_allows(tmp_path):
+    for name in ("9", "00000123"):
+        (tmp_path / name).mkdir()
+    assert metadata.locate(tmp_path) == f"{tmp_path}/00000123"
+    assert publish(str(tmp_path), "a")[1] == 124
+
+
+def test_the_servers_command_mounts_a_folder_that_is_given_as_a_url(tmp_path):
+    command = exporting.serving_command(f"file://{tmp_path}/shop")
+    assert f"-v {tmp_path}/shop:/models/shop:ro" in command
 
 
 def test_nothing_is_visible_until_it_has_been_checked(regressor, tmp_path, monkeypatch):
