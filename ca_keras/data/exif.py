@@ -18,8 +18,10 @@ def byte_values(data: tf.Tensor, start: tf.Tensor | int, count: int) -> tf.Tenso
 
 def number(values: tf.Tensor, little_endian: tf.Tensor | bool = False) -> tf.Tensor:
     """The unsigned integers whose bytes lie along the last axis."""
-    places = tf.constant([256**place for place in range(values.shape[-1])], tf.int64)
-    return tf.reduce_sum(values * tf.where(little_endian, places, places[::-1]), axis=-1)
+    places = [256**place for place in range(values.shape[-1])]
+    # Reversed here, since TensorFlow's graph optimiser fails on a small constant's reversed slice.
+    rising, falling = (tf.constant(order, tf.int64) for order in (places, places[::-1]))
+    return tf.reduce_sum(values * tf.where(little_endian, rising, falling), axis=-1)
 
 
 def orientation(tiff: tf.Tensor) -> tf.Tensor:
