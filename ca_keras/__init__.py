@@ -32,6 +32,7 @@ __all__ = [  # noqa: F405
     "Update",
     "compare",
     "conv4",
+    "embed",
     "evaluate",
     "export",
     "interval",
@@ -43,8 +44,11 @@ __all__ = [  # noqa: F405
     "read_examples",
     "report",
     "split",
+    "tfx_eval_config",
+    "tfx_run_fn",
     "train",
     "verify",
+    "write_records",
 ]
 
 

@@ -4,6 +4,7 @@ from ca_keras.catalog.catalog import Catalog as Catalog
 from ca_keras.context.adversary import ContextAdversary as ContextAdversary
 from ca_keras.data.examples import Examples as Examples
 from ca_keras.data.reading import read_examples as read_examples
+from ca_keras.data.records import write_records as write_records
 from ca_keras.data.splits import split as split
 from ca_keras.datasets.registry import load_dataset as load_dataset
 from ca_keras.episodes.drawing import Episodes as Episodes
@@ -22,11 +23,14 @@ from ca_keras.meta.scoring import Score as Score
 from ca_keras.meta.scoring import interval as interval
 from ca_keras.networks.backbones import load_backbone as load_backbone
 from ca_keras.networks.bodies import conv4 as conv4
+from ca_keras.networks.embedding import embed as embed
 from ca_keras.serving.exporting import export as export
 from ca_keras.serving.models import load_model as load_model
 from ca_keras.serving.personal import make_profile as make_profile
 from ca_keras.serving.predicting import predict as predict
 from ca_keras.serving.verifying import verify as verify
+from ca_keras.tfx.evaluator import tfx_eval_config as tfx_eval_config
+from ca_keras.tfx.trainer import tfx_run_fn as tfx_run_fn
 from ca_keras.training.run import Run as Run
 from ca_keras.training.settings import Settings as Settings
 from ca_keras.training.trainer import train as train

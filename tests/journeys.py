@@ -34,6 +34,8 @@ OTHERS = [
     "ca-keras report --run=runs/first",
     f"ca-keras compare --dataset=glyphs --run=runs/pair --seeds=1 --episodes=8 {BRIEFLY}"
     " --network=mlp --execution=graph",
+    "ca-keras devices --filters=4 --repeats=1",
+    "ca-keras embed --data=few --backbone=own.keras",
     "ca-keras catalog build --data=few --catalog=shop --backbone=own.keras",
     "ca-keras catalog add --data=more --catalog=shop",
     "ca-keras catalog evaluate --data=held_back --catalog=shop",
@@ -163,6 +165,21 @@ def people():
     assert (served == adapted).all() and np.mean(served == data["activity"][later]) > 0.6
 
 
+def dependencies():
+    """A few commands that need every dependency but TFDS, for the oldest versions of them."""
+    from pillow_heif import from_pillow
+
+    photos = f"--data={unpack('office') / 'photos.csv'}"
+    from_pillow(Image.open(min(Path("office/dslr").glob("*/*")))).save("photo.heic")
+    own = f"--backbone={ROOT}/tests/stored/v1/catalog/backbone.keras"
+    assert "--data" in run("ca-keras", "train", "--help")
+    run("ca-keras", "catalog", "build", "--data=office/dslr", "--catalog=shop", own)
+    run("ca-keras", "catalog", "evaluate", photos, "--catalog=shop")
+    run("ca-keras", "predict", "--model=shop", "photo.heic")
+    few = "--iterations=2 --validation_episodes=2 --network=mlp --execution=graph"
+    run("ca-keras", "train", "--dataset=glyphs", "--run=run", *few.split())
+
+
 def stored():
     """Each stored file gives its answers in a process that imports nothing else of the project."""
     inputs = """if True:
@@ -185,7 +202,8 @@ def stored():
 if __name__ == "__main__":
     versions = {name: importlib.metadata.version(name) for name in ("keras", "tensorflow")}
     for journey in map(
-        {f.__name__: f for f in (wheel, omniglot, grocery, people, stored)}.get, sys.argv[1:]
+        {f.__name__: f for f in (wheel, omniglot, grocery, people, dependencies, stored)}.get,
+        sys.argv[1:],
     ):
         print(f"== {journey.__name__}, on {versions}", flush=True)
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

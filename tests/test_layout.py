@@ -24,6 +24,7 @@ LAYERS = [
     {"meta", "catalog"},
     {"training"},
     {"serving", "evaluation"},
+    {"tfx"},
     {"api"},
     {"ca_keras"},
     {"cli"},

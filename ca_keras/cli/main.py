@@ -30,6 +30,8 @@ COMMANDS = {
     "export": "Publishes a model's next version for TF Serving.",
     "profile": "Turns a person's few examples into a profile, with which an export answers them.",
     "verify": "Checks an export the way TF Serving loads it, also on each INPUT.",
+    "embed": "Fills the feature cache, on any number of GPUs or machines.",
+    "devices": "Checks and times training and an export on this machine's GPU.",
     "catalog build": "Trains a product recogniser and enrols the products.",
     "catalog add": "Enrols more products or photos.",
     "catalog remove": "Removes each NAME, a product, or single photos.",

@@ -30,10 +30,10 @@ def define(values: Flags) -> None:
     define_strategy(values)
 
 
-def define_strategy(values: Flags) -> None:
+def define_strategy(values: Flags, work: str = "tasks") -> None:
     """Defines the flag that `strategy` reads."""
     kinds = ["default", "mirrored", "multi_worker"]
-    text = "Splits tasks over this machine's GPUs, or over the workers in TF_CONFIG."
+    text = f"Splits {work} over this machine's GPUs, or over the workers in TF_CONFIG."
     flags.DEFINE_enum("strategy", "default", kinds, text, values)
 
 

@@ -29,6 +29,11 @@ def added_to(body: keras.Model, train: Examples) -> keras.Model:
     return keras.Sequential([keras.Input(shape), body, flat, _identity(width, train)], name=name)
 
 
+def taken_from(erased: keras.Model) -> keras.Model:
+    """The body that `added_to` was given."""
+    return erased.get_layer(erased.name.removesuffix("_without_contexts"))
+
+
 def of_inputs(train: Examples) -> erasing.Erasure:
     """The erasure of examples that are vectors."""
     sample = probing.sample_of(train, _MOST_ROWS)

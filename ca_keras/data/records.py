@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from ca_keras.data import folders, notices, spooling
+from ca_keras import files
+from ca_keras.data import folders, images, notices, spooling
 from ca_keras.data.examples import Examples
 from ca_keras.data.parts import ready_made
 from ca_keras.errors import InputError, log, some
@@ -81,6 +82,51 @@ def read_records(
     return dataclasses.replace(examples, columns=named, target_names=tuple(target))
 
 
+def write_records(examples: Examples, path: files.PathLike) -> None:
+    """Writes photos as one TFRecord file, as TFX's ExampleGen and `read_examples` take them.
+
+    The features are `image`, `label` as a string, and each context under its own name. A box, or a
+    format that an export cannot decode, becomes a PNG. A name that ends in `.gz` is gzipped.
+    """
+    if not examples.is_encoded or examples.targets is not None:
+        raise InputError("Only image files with classes can be written, not arrays or targets.")
+    if taken := {"image", "label"}.intersection(context.name for context in examples.contexts):
+        raise InputError(f"A context is named {some(taken)}, as a feature is. Rename it.")
+    if examples.parts is not None and len(set(examples.parts)) > 1:
+        log.warning("Passed over the split, since all examples go to %s.", path)
+    files.require_no_input(path, "the records", examples.files)
+    with (
+        files.atomic(path) as scratch,
+        tf.io.TFRecordWriter(str(scratch), _packing(path)) as writer,
+    ):
+        for row, image in enumerate(examples.files):
+            try:
+                content = images.content(image)
+            except OSError as error:
+                name, reason = images.describe(image, row), error.strerror or error
+                raise InputError(f"{name} cannot be read ({reason}). Replace it.") from error
+            feature = {"image": {"bytes_list": {"value": [content]}}, **_labels(examples, row)}
+            writer.write(tf.train.Example(features={"feature": feature}).SerializeToString())
+
+
+def _labels(examples: Examples, row: int) -> dict[str, Any]:
+    """One example's features for its class and its known contexts."""
+
+    def text(name: str) -> dict[str, Any]:
+        return {"bytes_list": {"value": [name.encode(errors="backslashreplace")]}}
+
+    found = {"label": text(examples.class_names[examples.labels[row]])}
+    for context in examples.contexts:
+        if not np.isnan(value := context.values[row]):
+            number = {"float_list": {"value": [value]}}
+            found[context.name] = text(context.levels[int(value)]) if context.levels else number
+    return found
+
+
+def _packing(path: files.PathLike) -> str:
+    return "GZIP" if str(path).endswith(".gz") else ""
+
+
 def _numbers(features: dict[str, list[Any]], names: Sequence[str]) -> np.ndarray:
     return np.concatenate([features[name] for name in names])
 
@@ -126,7 +172,7 @@ def _in_folder(folder: str) -> dict[str, str]:
 
 def _features(paths: Sequence[str]) -> Iterator[tuple[str, str, dict[str, list[Any]]]]:
     for path in paths:
-        records = tf.data.TFRecordDataset(path, "GZIP" if path.endswith(".gz") else "")
+        records = tf.data.TFRecordDataset(path, _packing(path))
         try:
             for number, record in enumerate(records.as_numpy_iterator(), 1):
                 features = tf.train.Example.FromString(record).features.feature

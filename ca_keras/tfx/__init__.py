@@ -1,0 +1,1 @@
+"""What TFX's components take from this library. Only `evaluator` needs TFX installed."""
