@@ -47,6 +47,11 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
         )
     if page.name == "running.md":
         write_a_shop(page)
+    for camera in range(3):
+        pixels = helpers.patterns(15, 3, noise=10 + camera)
+        helpers.write_folder(
+            ca.Examples.from_arrays(pixels.store, pixels.labels), tmp_path / f"cameras/{camera}"
+        )
     shutil.copy(table, "people.csv")
     wearers.write_files(tmp_path)
     predictor.save("model.keras")
