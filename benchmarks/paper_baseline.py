@@ -17,6 +17,7 @@ START |= {"inner_rate": 0.4, "validate_every": 10_000, "validation_episodes": 4}
 SUSPECTS: dict[str, dict[str, Any]] = {
     "start": {},
     "inner_rate": {"inner_rate": 2.0},
+    "lower_rate": {"inner_rate": 0.1},
     "width": {"filters": 64},
     "tasks": {"meta_batch": 8},
     "own_statistics": {},

@@ -18,6 +18,8 @@ from ca_keras.context import plan
 from ca_keras.networks.embedding import embed
 from ca_keras.training import presets, trainer
 
+# A fifth of the preset's iterations, for every variant. The training loss is near zero by then.
+SHARED = {"iterations": 100, "validation_episodes": 100, "across_contexts": True}
 _NOTHING = {"within_context": 0.0, "erase_context": False}
 VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
@@ -55,17 +57,16 @@ def measure(key: str) -> dict[str, Any]:
     """Trains and scores one run, unless its plan makes it the baseline's."""
     _, regime, name, variant, seed = key.split("/")
     data = photo_contexts.draw(features(name), regime, int(seed))
-    given = {"backbone": FLAGS.backbone, "seed": int(seed), "across_contexts": True}
+    given = SHARED | {"backbone": FLAGS.backbone, "seed": int(seed)}
     # The settings of `train --backbone`, for photos that are embedded already.
     settings = dataclasses.replace(presets.resolve(data, given | VARIANTS[variant]), backbone=None)
     parts = ca.split(data)
     if variant == "default" and not plan.resolve(settings, parts.train, parts.val).acts:
         return {"same_as": "baseline"}
     run = trainer.carry_out(settings, data, Path(FLAGS.out) / key)
+    test = ca.evaluate(run, ways=len(parts.test.class_names), episodes=100, baselines=False)
     return {
-        "accuracy": ca.evaluate(
-            run, ways=len(parts.test.class_names), episodes=200, baselines=False
-        ).mean,
+        "accuracy": test.mean,
         "validation": run.summary()["validation"],
         "seconds": run.summary()["seconds"],
     }
