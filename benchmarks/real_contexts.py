@@ -15,6 +15,7 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import photo_contexts, recording
 from ca_keras.context import plan
+from ca_keras.networks import bodies
 from ca_keras.networks.embedding import embed
 from ca_keras.training import presets, trainer
 
@@ -23,6 +24,7 @@ SHARED = {"iterations": 100, "validation_episodes": 100, "across_contexts": True
 _NOTHING = {"within_context": 0.0, "erase_context": False}
 VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
+    "narrow_whitening": {"nocontext": True},
     "default": {},
     "within": _NOTHING | {"within_context": 1.0},
     "swap": _NOTHING | {"swap_context": 0.5},
@@ -63,7 +65,10 @@ def measure(key: str) -> dict[str, Any]:
     parts = ca.split(data)
     if variant == "default" and not plan.resolve(settings, parts.train, parts.val).acts:
         return {"same_as": "baseline"}
-    run = trainer.carry_out(settings, data, Path(FLAGS.out) / key)
+    body = None
+    if variant == "narrow_whitening":  # Only within classes, which leaves more to the labels.
+        body = bodies.linear(parts.train.inputs(), parts.train.labels)
+    run = trainer.carry_out(settings, data, Path(FLAGS.out) / key, body)
     test = ca.evaluate(run, ways=len(parts.test.class_names), episodes=100, baselines=False)
     return {
         "accuracy": test.mean,

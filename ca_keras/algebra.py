@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_SHRINKAGE_WITHIN, _SHRINKAGE_OVERALL = 10, 30
+
 
 def whitening(spread: np.ndarray, shrinkage: float) -> np.ndarray:
     """The matrix that damps the directions in which the rows of `spread` vary most.
@@ -12,6 +14,17 @@ def whitening(spread: np.ndarray, shrinkage: float) -> np.ndarray:
     values, axes = np.linalg.eigh((spread.T @ spread).astype(np.float64))
     gains = (1 + values.clip(0) / (shrinkage * values.mean() or 1)) ** -0.5
     return axes * gains @ axes.T
+
+
+def class_whitening(rows: np.ndarray, labels: np.ndarray, overall: bool = False) -> np.ndarray:
+    """The matrix that damps what varies within a class, and if asked what then dominates all rows.
+
+    The latter helps where that is a context which nobody labelled, and hurts where it is not.
+    """
+    within = whitening(within_classes(rows, labels), _SHRINKAGE_WITHIN)
+    if not overall:
+        return within
+    return within @ whitening((rows - rows.mean(axis=0)) @ within, _SHRINKAGE_OVERALL)
 
 
 def within_classes(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:

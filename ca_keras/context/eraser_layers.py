@@ -38,7 +38,7 @@ def of_inputs(train: Examples) -> erasing.Erasure:
     """The erasure of examples that are vectors."""
     sample = probing.sample_of(train, _MOST_ROWS)
     count = erasing.directions_for(train.contexts, train.input_shape[0])
-    return erasing.fit(sample.inputs(), sample.contexts, count)
+    return erasing.fit(sample.inputs(), sample.contexts, count, has_units=bool(train.columns))
 
 
 def refit(body: keras.Model, features: Callable[[np.ndarray], np.ndarray], train: Examples) -> None:

@@ -48,10 +48,16 @@ def directions_for(contexts: Sequence[Context], width: int) -> int:
     return min(needed, MOST_DIRECTIONS, width // 2)
 
 
-def fit(features: np.ndarray, contexts: Sequence[Context], count: int) -> Erasure:
-    """Erases the `count` directions that vary most with the contexts, each where it is known."""
-    centre = features.mean(axis=0, dtype=float)
-    scale = np.where((deviation := features.std(axis=0, dtype=float)) > 1e-9, deviation, 1)
+def fit(
+    features: np.ndarray, contexts: Sequence[Context], count: int, has_units: bool = False
+) -> Erasure:
+    """Erases the `count` directions that vary most with the contexts, each where it is known.
+
+    Only columns with units of their own are standardised first. A network's rarely active features
+    would then look like sure signs of a context, and new examples would be moved far off.
+    """
+    centre, deviation = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
+    scale = np.where(has_units & (deviation > 1e-9), deviation, 1)
     standard = (features - centre) / scale
     whitening = algebra.whitening(standard, _SHRINKAGE)
     shifts = np.vstack([_shifts(standard, context) for context in contexts])

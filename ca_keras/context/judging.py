@@ -1,9 +1,10 @@
-"""Trying the erasure of contexts on validation classes, where the inputs are vectors.
+"""Trying linear maps against contexts on validation classes, where the inputs are vectors.
 
 A shortcut and a context that is part of the class look alike in training data. They differ for a
 class that occurs in two contexts: there the first misleads, and the second does not change.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -49,21 +50,47 @@ def is_confounded(train: Examples) -> bool:
 
 
 def trial(train: Examples, validation: Examples) -> Trial:
-    """Fits both maps to the training examples, and scores them on the validation examples."""
-    sample, erasure = probing.sample_of(train), eraser_layers.of_inputs(train)
-    inputs, asked = sample.inputs().astype(float), validation.inputs().astype(float)
-    scale = np.where(inputs.std(axis=0) > 1e-9, inputs.std(axis=0), 1) if train.columns else 1
-    whitening = algebra.whitening(algebra.within_classes(inputs / scale, sample.labels), 10)
+    """Scores the validation examples as they are and erased, each under its better whitening."""
+    pairs = _pairs(validation)
     plain, erased = (
-        _scores((each - inputs.mean(axis=0)) / scale @ whitening, validation)
-        for each in (asked, erasure(asked))
+        max((_scores(each, validation.labels, pairs) for each in views), key=np.mean)
+        for views in _whitened(train, validation, (False, True))
     )
     return Trial(plain.mean(), erased.mean(), np.std(erased - plain, ddof=1) / len(plain) ** 0.5)
+
+
+def favours_overall_whitening(train: Examples, validation: Examples, erases: bool) -> bool:
+    """Whether it helps to damp what dominates the training examples. No context label is needed."""
+    labels = (validation := sample_of(validation)).labels
+    pairs = (labels[:, None] == labels) & ~np.eye(len(labels), dtype=bool)
+    if len(np.unique(labels[pairs.any(axis=1)])) < FEWEST_CLASSES:
+        return False
+    [views] = _whitened(train, validation, [erases])
+    narrow, overall = (_scores(each, labels, pairs).mean() for each in views)
+    return bool(overall > narrow)
 
 
 def sample_of(validation: Examples) -> Examples:
     """Whole classes, few enough for all their pairs to be compared."""
     return validation.take(validation.labels % -(-len(validation) // _MOST_EXAMPLES) == 0)
+
+
+def _whitened(
+    train: Examples, validation: Examples, erased: Iterable[bool]
+) -> Iterator[list[np.ndarray]]:
+    """The validation inputs, erased or not, whitened within classes and then overall too."""
+    sample = probing.sample_of(train)
+    inputs, asked = (e.inputs().reshape(len(e), -1).astype(float) for e in (sample, validation))
+    scale = np.where(inputs.std(axis=0) > 1e-9, inputs.std(axis=0), 1) if train.columns else 1
+    maps = [algebra.class_whitening(inputs / scale, sample.labels, kind) for kind in (False, True)]
+    for erases in erased:
+        # An eraser of other inputs than vectors follows the body.
+        own = (
+            eraser_layers.of_inputs(train)(asked)
+            if erases and len(train.input_shape) == 1
+            else asked
+        )
+        yield [(own - inputs.mean(axis=0)) / scale @ each for each in maps]
 
 
 def _pairs(examples: Examples) -> np.ndarray:
@@ -74,10 +101,9 @@ def _pairs(examples: Examples) -> np.ndarray:
     return differ & (examples.labels[:, None] == examples.labels)
 
 
-def _scores(vectors: np.ndarray, examples: Examples) -> np.ndarray:
-    """For each class, how often a partner from another context beats one of another class."""
+def _scores(vectors: np.ndarray, labels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For each class, how often an example's partner in `pairs` beats one of another class."""
     vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    labels, pairs = examples.labels, _pairs(examples)
     rows, shares = np.flatnonzero(pairs.any(axis=1)), []
     for row in rows:
         alike = vectors @ vectors[row]

@@ -9,9 +9,6 @@ from keras import layers
 from ca_keras import algebra
 from ca_keras.errors import InputError
 
-# A direction with this many times the mean within-class variance loses half its variance.
-_SHRINKAGE = 10
-
 
 def conv4(
     input_shape: Sequence[int], filters: int = 64, *, pool: bool = True, leaky: bool = False
@@ -60,11 +57,13 @@ def mlp(sample: np.ndarray, width: int = 64) -> keras.Model:
     )
 
 
-def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
+def linear(
+    sample: np.ndarray, labels: np.ndarray | None = None, overall: bool = False
+) -> keras.Model:
     """A linear map of features that are centred like the sample.
 
-    It starts as the identity or, given the sample's classes, by damping the directions in which
-    one class varies most. That carries over to unseen classes better than gradient steps do.
+    It starts as the identity or, given the sample's classes, as their `algebra.class_whitening`.
+    That carries over to unseen classes better than gradient steps do.
     """
     rows = sample.reshape(len(sample), -1)
     variance = [float(rows.var(axis=0).mean()) or 1.0] * rows.shape[1]
@@ -72,7 +71,7 @@ def linear(sample: np.ndarray, labels: np.ndarray | None = None) -> keras.Model:
     inputs = keras.Input(sample.shape[1:])
     body = keras.Sequential([inputs, *_standardising(rows, variance), dense], name="linear")
     if labels is not None:
-        dense.kernel.assign(algebra.whitening(algebra.within_classes(rows, labels), _SHRINKAGE))
+        dense.kernel.assign(algebra.class_whitening(rows, labels, overall))
     return body
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ca_keras.context import across, eraser_layers, within
+from ca_keras.context import across, eraser_layers, judging, within
 from ca_keras.context.adversary import ContextAdversary
 from ca_keras.context.plan import Plan, resolve
 from ca_keras.data.examples import Examples
@@ -53,8 +53,9 @@ def new_learner(
     plan: Plan,
     body: keras.Model | None = None,
     classes: Classes = STOCK,
+    validation: Examples | None = None,
 ) -> Learner:
-    """A learner whose initial weights depend only on the seed, and on `body` if given."""
+    """A learner whose initial weights depend only on the seed and the data, or are `body`'s."""
     s = settings
     arguments: dict[str, Any] = {"example_shape": train.input_shape, "execution": s.execution}
     if s.learner != "prototypes":
@@ -76,7 +77,7 @@ def new_learner(
     if s.learner in ("maml++", "reptile"):
         arguments["iterations"] = s.iterations
     with _seeded(s.seed):
-        body = _new_body(s, train) if body is None else body
+        body = _new_body(s, train, plan, validation) if body is None else body
         body = eraser_layers.added_to(body, train) if plan.erase_context else body
         learner = (classes.learner or LEARNERS[s.learner])(body, **arguments)
     optimiser = keras.optimizers.SGD if s.learner == "reptile" else keras.optimizers.Adam
@@ -127,7 +128,7 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
     return Episodes(examples, **{"queries": queries, **values})
 
 
-def _new_body(s: Settings, train: Examples) -> keras.Model:
+def _new_body(s: Settings, train: Examples, plan: Plan, validation: Examples | None) -> keras.Model:
     if s.network == "temporal":
         return signals.temporal(train.inputs(slice(None, None, 1 + len(train) // 4000)), s.filters)
     if s.network in ("mlp", "linear"):
@@ -135,7 +136,10 @@ def _new_body(s: Settings, train: Examples) -> keras.Model:
         if s.network == "mlp":
             return bodies.mlp(train.inputs(rows), s.filters)
         classes = train.labels[rows] if train.targets is None else None
-        return bodies.linear(train.inputs(rows), classes)
+        overall = False
+        if classes is not None and validation is not None:
+            overall = judging.favours_overall_whitening(train, validation, plan.erase_context)
+        return bodies.linear(train.inputs(rows), classes, overall)
     if s.network == "resnet18_tcn":
         return video.resnet18_tcn(train.input_shape, s.filters)
     leaky = s.preset == "paper" and s.learner == "maml++"

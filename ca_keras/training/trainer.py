@@ -84,7 +84,7 @@ def carry_out(
     validation = building.scored_episodes(s, parts.val)
     building.scored_episodes(s, parts.test)  # A test that cannot be drawn is refused now.
     own_body = None if body is None else trainable_copy(body, prepared.input_shape)
-    learner = building.new_learner(s, parts.train, plan, own_body, classes)
+    learner = building.new_learner(s, parts.train, plan, own_body, classes, parts.val)
     description = {
         "format_version": run.FORMAT_VERSION,
         "settings": dataclasses.asdict(s),

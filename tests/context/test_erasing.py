@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.context import erasing, plan, probing
+from ca_keras.context import erasing, judging, plan, probing
 from ca_keras.data.contexts import Context
 from ca_keras.training import checkpoints
 from tests import helpers
@@ -21,13 +21,21 @@ def test_no_linear_trace_is_left_of_several_partly_missing_contexts_of_both_kind
         Context.of("camera", [None if row % 4 == 0 else code for row, code in enumerate(camera)]),
         Context.of("light", np.where(np.arange(600) % 5, light, np.nan)),
     ]
-    erasure = erasing.fit(features, contexts, erasing.directions_for(contexts, 10))
+    erasure = erasing.fit(features, contexts, erasing.directions_for(contexts, 10), has_units=True)
     erased = erasure(features) / features.std(axis=0)
     means = [erased[contexts[0].codes == code].mean(axis=0) for code in range(3)]
     np.testing.assert_allclose(means, [means[0]] * 3, atol=1e-6)
     lit = np.isfinite(contexts[1].values)
     np.testing.assert_allclose(np.cov(light[lit], erased[lit].T)[0, 1:], 0, atol=1e-6)
     assert np.linalg.matrix_rank(erased - erased.mean(axis=0), 1e-6) == 7
+
+
+def test_a_feature_that_was_rarely_active_does_not_throw_a_new_example_far_off():
+    rng, camera = np.random.default_rng(0), np.arange(40) % 2
+    features = np.hstack([rng.normal(size=(40, 9)) + camera[:, None], 1e-4 * camera[:, None]])
+    erasure = erasing.fit(features, [Context.of("camera", camera)], 1)
+    usual, unusual = erasure(np.outer([0, 0.1], np.eye(10)[-1]))
+    assert np.linalg.norm(unusual - usual) < 0.11
 
 
 @pytest.mark.parametrize(
@@ -43,6 +51,20 @@ def test_validation_decides_or_says_that_it_cannot(data, erases, words):
     found = plan.resolve(ca.Settings(), parts.train, parts.val)
     assert (found.erase_context, words in found.describe()) == (erases, True)
     assert plan.resolve(ca.Settings(erase_context=True), parts.train, parts.val).erase_context
+
+
+@pytest.mark.parametrize("is_shortcut", [True, False])
+def test_what_dominates_training_is_damped_only_where_it_misleads(is_shortcut):
+    rng, labels = np.random.default_rng(0), np.repeat(range(40), 6)
+    inputs = rng.normal(size=(240, 200))
+    if is_shortcut:  # A camera, which goes with the class in training only.
+        inputs += rng.normal(size=(40, 200))[labels]
+        inputs[:, 0] += 60 * np.where(labels < 20, labels % 2, np.arange(240) % 2)
+    else:
+        inputs[:, :3] += rng.normal(0, 8, (40, 3))[labels]
+    examples = ca.Examples.from_arrays(inputs, labels)
+    train, validation = examples.take(labels < 20), examples.take(labels >= 20)
+    assert judging.favours_overall_whitening(train, validation, erases=False) == is_shortcut
 
 
 def test_an_erased_run_ignores_the_camera_and_so_does_its_saved_predictor(tmp_path):

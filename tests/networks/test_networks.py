@@ -32,6 +32,13 @@ def test_the_linear_body_starts_by_damping_what_varies_within_classes():
     np.testing.assert_allclose(kernel, np.diag([5**-0.5, *[1] * 39]), atol=1e-4)
 
 
+def test_it_can_also_damp_what_dominates_all_examples():
+    labels, features = np.repeat([0, 1], 2), np.zeros((4, 90), np.float32)
+    features[:, 0] = 5 * labels
+    kernel = bodies.linear(features, labels, overall=True).get_weights()[-2]
+    np.testing.assert_allclose(kernel, np.diag([0.5, *[1] * 89]), atol=1e-6)
+
+
 def test_loading_never_runs_code(tmp_path):
     helpers.backbone(keras.layers.Lambda(lambda x: x)).save(tmp_path / "model.keras")
     with pytest.raises(ca.InputError, match="lambdas are refused"):
