@@ -56,18 +56,15 @@ def numbered(recogniser: Recogniser, names: Sequence[str]) -> np.ndarray:
     return np.array([enrolled.get(name, -1 - place) for place, name in enumerate(names)])
 
 
-def decisions(found: dict[str, np.ndarray], truth: np.ndarray) -> dict[str, float | None]:
+def decisions(
+    confidence: np.ndarray, accepted: np.ndarray, is_right: np.ndarray
+) -> dict[str, float | None]:
     """How good `accept` and `confidence` are. The latter's error is over ten equal ranges."""
-    is_right, accepted, confidence = (
-        found["indices"][:, 0] == truth,
-        found["accept"],
-        found["confidence"],
-    )
     gaps = np.bincount(np.minimum(10 * confidence, 9).astype(int), confidence - is_right)
     return {
         "coverage": float(accepted.mean()),
         "precision": float(is_right[accepted].mean()) if accepted.any() else None,
-        "calibration_error": float(np.abs(gaps).sum() / len(truth)),
+        "calibration_error": float(np.abs(gaps).sum() / len(is_right)),
     }
 
 
@@ -93,7 +90,8 @@ def assess(
     ranked = found["ranking"][member] == truth[member, None]
     hits = {name: answer == truth[member] for name, answer in answers.items()}
     hits |= {"shortlist_recall": ranked.any(axis=1), "known": found["known"][member]}
-    figures = _summary(hits, batch.photos, member, names) | decisions(found, truth)
+    figures = _summary(hits, batch.photos, member, names)
+    figures |= decisions(found["confidence"], found["accept"], found["indices"][:, 0] == truth)
     figures["recall_by_length"] = ranked.mean(axis=0).cumsum().tolist()
     if not member.all():
         from sklearn.metrics import roc_auc_score  # Only now, since it is slow to import.

@@ -20,7 +20,15 @@ def calibrate(
     products: np.ndarray,
     precision: float,
 ) -> Calibration:
-    """Fits the judge to photos of these products, of which the negative ones are strangers.
+    """Fits the judge to photos of these products, of which the negative ones are strangers."""
+    real, made_up = trials(recogniser, features, patches, products)
+    return from_trials(recogniser.rehearsed_judge, real, made_up, products, precision)
+
+
+def trials(
+    recogniser: Recogniser, features: np.ndarray, patches: np.ndarray, products: np.ndarray
+) -> tuple[Trials, np.ndarray]:
+    """The photos' answers, and the signs of made-up strangers.
 
     A few strangers say little about the next ones. So every photo of an enrolled product is asked
     again with that product hidden, which makes a stranger of it.
@@ -34,7 +42,7 @@ def calibrate(
     made_up = real.signs[:0]
     if len(hidden):
         made_up = recogniser.match_all(features[hidden], patches[hidden], products[hidden])["signs"]
-    return from_trials(recogniser.rehearsed_judge, real, made_up, products, precision)
+    return real, made_up
 
 
 def from_trials(
@@ -44,7 +52,7 @@ def from_trials(
     strangers, photos = int((~real.is_member).sum()), len(products)
     share = strangers / 2 if strangers else photos / _MEMBERS_PER_STRANGER
     none = np.zeros(len(made_up), bool)
-    trials = Trials(
+    both = Trials(
         np.concatenate([real.signs, made_up]),
         np.append(real.is_member, none),
         np.append(real.is_right, none),
@@ -54,8 +62,8 @@ def from_trials(
     # The bar is set on confidences from judges that have not seen the photo's product.
     folds, confidence = np.unique(owners, return_inverse=True)[1] % _FOLDS, np.zeros(len(owners))
     for fold in np.unique(folds):
-        judge = start.fitted(trials.take(folds != fold))
-        confidence[folds == fold] = judge.confidence(trials.signs[folds == fold])
+        judge = start.fitted(both.take(folds != fold))
+        confidence[folds == fold] = judge.confidence(both.signs[folds == fold])
     counted = np.arange(photos)
     if not strangers and len(made_up):
         log.warning(
@@ -63,7 +71,7 @@ def from_trials(
             "strangers. To set their share yourself, add photos of other products."
         )
         counted = np.append(counted, range(photos, len(owners), _MEMBERS_PER_STRANGER))
-    bar = acceptance.bar_for(confidence[counted], trials.is_right[counted], precision)
-    fields = {name: value.tolist() for name, value in start.fitted(trials)._asdict().items()}
+    bar = acceptance.bar_for(confidence[counted], both.is_right[counted], precision)
+    fields = {name: value.tolist() for name, value in start.fitted(both)._asdict().items()}
     coverage = float(np.mean(confidence[:photos] >= bar))
     return Calibration(precision, bar, coverage, photos, strangers, fields)

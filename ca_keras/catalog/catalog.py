@@ -26,10 +26,9 @@ from ca_keras.catalog.upkeep import Upkeep
 from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least, some
-from ca_keras.matching import acceptance, fitting
+from ca_keras.matching import acceptance, fitting, suspicion
 from ca_keras.matching.fitting import Recipe
 from ca_keras.matching.gallery import Fit
-from ca_keras.matching.metric import Metric
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.networks import backbones, loading
 
@@ -214,10 +213,9 @@ class Catalog(Upkeep):
         if report is not None:
             photos = map(encoded.file_of, enrolled.names)
             files.require_no_input(report, "--report", [self.path, *photos], kind=".html")
-        gallery = enrolled.sided(fitting.shift_of(fit))
-        mapped = gallery.mapped(Metric.of(fit, gallery.widths))
+        mapped = suspicion.comparable(enrolled, fitting.shift_of(fit))
         audited = auditing.Audited(names, mapped, np.asarray(enrolled.names)[mapped.origins])
-        del enrolled, gallery
+        del enrolled
         found = auditing.audit(audited, self.path)
         if report is not None:
             auditing.write_page(report, found, audited)

@@ -79,6 +79,11 @@ class Judge(NamedTuple):
         right[list(SIGNS).index("odds")] = 1
         return cls(member, right, np.zeros(1, np.float32))
 
+    @classmethod
+    def of(cls, fields: dict[str, list[float]]) -> Judge:
+        """The judge that a `Calibration` keeps."""
+        return cls(**{name: np.array(value, np.float32) for name, value in fields.items()})
+
     def logits(self, values: np.ndarray | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Both regressions' logits for `[photos, signs]`."""
         weights = np.stack([self.member, self.right], axis=1).astype(np.float32)

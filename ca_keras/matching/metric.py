@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ca_keras import algebra
 from ca_keras.context import erasing
-from ca_keras.matching.gallery import Fit, Gallery, unit
+from ca_keras.matching.gallery import Fit, Gallery
 
 MOST_FITTED = 30_000
 # How a shop's photos vary says less about stock photos, so across contexts it is damped less.
@@ -38,13 +38,18 @@ class Metric:
         return cls(fit["centre"], fit["matrix"], np.array(widths), fit["shares"])
 
     @classmethod
-    def fit(cls, gallery: Gallery, shares: np.ndarray, context_means: np.ndarray | None) -> Metric:
+    def fit(
+        cls,
+        gallery: Gallery,
+        shares: np.ndarray,
+        context_means: np.ndarray | None,
+        shrinkage: float = _SHRINKAGE,
+    ) -> Metric:
         """Shrinks the directions in which photos of one product differ: light, angle, shelf."""
         sample = gallery.take(gallery.sample_mask(MOST_FITTED))
         means = sample.means()
         # Short of the true centre, so that a catalogue of one photo does not map it to zero.
         centre = means.sum(axis=0) / (len(means) + 1 / len(means))
-        shrinkage = _SHRINKAGE
         if context_means is not None:
             centre, shrinkage = context_means.mean(axis=0), _SHRINKAGE_ACROSS
             sample = sample.by_side()
@@ -66,8 +71,11 @@ class Metric:
 
     def joined(self, parts: list[np.ndarray]) -> np.ndarray:
         """Each backbone's vectors at the length of its share, side by side."""
-        lengths = np.sqrt(self.shares)
-        return np.hstack([unit(part) * size for part, size in zip(parts, lengths, strict=True)])
+        result = np.empty((len(parts[0]), self.widths.sum()), parts[0].dtype)
+        for part, share, block in zip(parts, self.shares, blocks(self.widths), strict=True):
+            lengths = np.sqrt(np.einsum("nd,nd->n", part, part)).clip(1e-12)
+            np.multiply(part, (np.sqrt(share) / lengths)[:, None], out=result[:, block])
+        return result
 
     def in_graph(self, features: tf.Tensor, matrix: tf.Variable) -> tf.Tensor:
         """The same map in TensorFlow, with `matrix` as a variable."""

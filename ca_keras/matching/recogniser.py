@@ -48,7 +48,7 @@ class Recogniser:
         self.rehearsed_judge = fitting.judge_of(fit)
         self._judge, self._bar = self.rehearsed_judge, UNCALIBRATED_BAR
         if calibrated:
-            self._judge = judging.Judge(**{n: np.float32(v) for n, v in calibrated.judge.items()})
+            self._judge = judging.Judge.of(calibrated.judge)
             self._bar = calibrated.bar
         self._details = _texts(_as_json(names, details or {}), "details")
         self._photo_names = _texts(list(enrolled.names), "photo_names")

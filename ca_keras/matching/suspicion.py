@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ca_keras import progress
-from ca_keras.matching.gallery import Gallery, unit
+from ca_keras.context.shift import Shift
+from ca_keras.matching import weighing
+from ca_keras.matching.gallery import Enrolled, Gallery, unit
+from ca_keras.matching.metric import Metric
 
-_SCORES_AT_ONCE = 2**25
+_SCORES_AT_ONCE, _SHRINKAGE = 2**25, 3.0
 
 
 class Rivals(NamedTuple):
@@ -20,6 +23,17 @@ class Rivals(NamedTuple):
 
     products: np.ndarray
     values: np.ndarray
+
+
+def comparable(enrolled: Enrolled, shift: Shift | None) -> Gallery:
+    """The photos through a milder metric than the recogniser's.
+
+    That one has learned to damp whatever sets a photo apart from its product's others, and so
+    hides a wrong label.
+    """
+    gallery, means = enrolled.sided(shift), shift.means if shift else None
+    shares = weighing.starting_dials(len(gallery.widths)).shares
+    return gallery.mapped(Metric.fit(gallery, shares, means, _SHRINKAGE))
 
 
 def of_photos(mapped: Gallery) -> Rivals:

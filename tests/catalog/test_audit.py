@@ -8,7 +8,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.matching import suspicion
-from ca_keras.matching.gallery import Gallery, unit
+from ca_keras.matching.gallery import Enrolled, Gallery, unit
 from tests import helpers
 from tests.helpers import cli
 
@@ -49,6 +49,17 @@ def test_photos_that_are_gone_are_named_in_place_of_their_pictures(own):
     own.add(ca.Examples.from_arrays(helpers.patterns(1, 1, seed=2).store, ["lone"]))
     own.audit(report=own.path / "page.html")
     assert f"No picture at {own.photos('lone')[0]}" in (own.path / "page.html").read_text()
+
+
+def test_wrong_labels_do_not_hide_behind_a_metric_that_was_fitted_to_them():
+    rng, labels = np.random.default_rng(0), np.repeat(range(30), 6)
+    shown = labels.copy()
+    shown[::18] = (shown[::18] + 7) % 30
+    vectors = np.float32(rng.normal(size=(30, 200))[shown] + 1.2 * rng.normal(size=(180, 200)))
+    enrolled = Enrolled(Gallery.of(vectors, labels), vectors[:, :0], labels, vectors[:0])
+    found = suspicion.of_photos(suspicion.comparable(enrolled, None))
+    assert ((found.values > 0) == (shown != labels)).all()
+    assert (found.products == shown)[::18].all()
 
 
 def test_margins_equal_a_plain_loop(monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import shutil
 import sqlite3
 
@@ -104,6 +105,17 @@ def test_an_earlier_version_is_upgraded_by_an_edit_that_can_be_undone(version, t
     old.rename(*list(old.products())[:2], merge=True)
     old.undo()
     assert ca.predict(old, ASKED) == before
+
+
+def test_a_stored_catalogue_keeps_its_calibration_details_and_history(tmp_path):
+    folder = shutil.copytree(helpers.STORED.parent / "v3", tmp_path / "v3")
+    calibration, expected = json.loads((folder / "decisions.json").read_text())
+    old = ca.Catalog(folder / "catalog")
+    assert old.calibration() == calibration
+    for row, then in zip(ca.predict(old, helpers.patterns(2, 1, noise=90)), expected, strict=True):
+        assert row == {key: pytest.approx(value, abs=1e-3) for key, value in then.items()}
+    assert old.undo() == "rename 1 to tea"
+    assert old.details() == {"1": {"barcode": "0012"}}
 
 
 def test_upkeep_needs_no_tensorflow_and_no_backbone(own):

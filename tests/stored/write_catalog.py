@@ -26,6 +26,11 @@ with tempfile.TemporaryDirectory() as scratch:
         backbone=backbone,
         image_size=helpers.SIDE,
         unlabelled=helpers.patterns(6, 1, seed=1),
+        details={"1": {"barcode": "0012"}},
     )
+held_back = helpers.patterns(10, 8, noise=60)
+catalog.calibrate(ca.Examples.from_arrays(held_back.store, held_back.labels), 0.6)
+catalog.rename("1", "tea")
 rows = ca.predict(catalog, helpers.patterns(2, 1, noise=90))
 (folder / "answers.json").write_text(json.dumps({"catalog": [row["scores"] for row in rows]}))
+(folder / "decisions.json").write_text(json.dumps([catalog.calibration(), rows]))
