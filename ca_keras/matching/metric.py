@@ -51,7 +51,7 @@ class Metric:
         # Short of the true centre, so that a catalogue of one photo does not map it to zero.
         centre = means.sum(axis=0) / (len(means) + 1 / len(means))
         if context_means is not None:
-            centre, shrinkage = context_means.mean(axis=0), _SHRINKAGE_ACROSS
+            centre, shrinkage = context_means.mean(axis=0), max(shrinkage, _SHRINKAGE_ACROSS)
             sample = sample.by_side()
             means = sample.means()
         matrix = np.zeros((len(centre), len(centre)), np.float32)

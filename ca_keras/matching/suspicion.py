@@ -29,11 +29,12 @@ def comparable(enrolled: Enrolled, shift: Shift | None) -> Gallery:
     """The photos through a milder metric than the recogniser's.
 
     That one has learned to damp whatever sets a photo apart from its product's others, and so
-    hides a wrong label.
+    hides a wrong label. It does so all the more where the photos are fewer than the features.
     """
     gallery, means = enrolled.sided(shift), shift.means if shift else None
     shares = weighing.starting_dials(len(gallery.widths)).shares
-    return gallery.mapped(Metric.fit(gallery, shares, means, _SHRINKAGE))
+    scarcity = max(gallery.widths) / max(len(gallery.labels) - len(gallery.counts), 1)
+    return gallery.mapped(Metric.fit(gallery, shares, means, _SHRINKAGE * max(scarcity, 1)))
 
 
 def of_photos(mapped: Gallery) -> Rivals:

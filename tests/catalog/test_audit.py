@@ -51,11 +51,13 @@ def test_photos_that_are_gone_are_named_in_place_of_their_pictures(own):
     assert f"No picture at {own.photos('lone')[0]}" in (own.path / "page.html").read_text()
 
 
-def test_wrong_labels_do_not_hide_behind_a_metric_that_was_fitted_to_them():
-    rng, labels = np.random.default_rng(0), np.repeat(range(30), 6)
+@pytest.mark.parametrize(("products", "width"), [(30, 200), (9, 900)])
+def test_wrong_labels_do_not_hide_behind_a_metric_that_was_fitted_to_them(products, width):
+    rng, labels = np.random.default_rng(0), np.repeat(range(products), 6)
     shown = labels.copy()
-    shown[::18] = (shown[::18] + 7) % 30
-    vectors = np.float32(rng.normal(size=(30, 200))[shown] + 1.2 * rng.normal(size=(180, 200)))
+    shown[::18] = (shown[::18] + 7) % products
+    vectors = rng.normal(size=(products, width))[shown]
+    vectors = np.float32(vectors + 1.2 * rng.normal(size=vectors.shape))
     enrolled = Enrolled(Gallery.of(vectors, labels), vectors[:, :0], labels, vectors[:0])
     found = suspicion.of_photos(suspicion.comparable(enrolled, None))
     assert ((found.values > 0) == (shown != labels)).all()
