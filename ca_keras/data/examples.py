@@ -42,7 +42,8 @@ class Examples:
         source: The name that `load_dataset` knows these examples by, which picks their presets.
         published_splits: `parts` by the kind of split, "context" or "class", for a named source.
         order: `float64 [examples]`, when each was recorded. Where given, an episode takes a
-            class's support from its earliest examples and its queries from later ones.
+            class's support from its earliest examples, or its earliest condition, and its queries
+            from later ones.
         keys: For an `.npz` file, the arrays that were read, by the argument that names each.
     """
 

@@ -160,12 +160,15 @@ class Episodes:
 
     def _support_and_query_rows(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One class's support rows followed by its query rows."""
+        order = self.examples.order
         if self.examples.conditions is None:
-            if (order := self.examples.order) is not None:
+            if order is not None:
                 return timing.early_and_late(pool, order, self.shots, self.queries, rng)
             return rng.choice(pool, self.shots + self.queries, replace=False)
         conditions = self.examples.conditions[pool]
-        inside = conditions == rng.choice(_support_conditions(conditions, self.shots, self.queries))
+        able = _support_conditions(conditions, self.shots, self.queries)
+        chosen = rng.choice(able) if order is None else timing.first(able, conditions, order[pool])
+        inside = conditions == chosen
         support = rng.choice(pool[inside], self.shots, replace=False)
         return np.concatenate([support, rng.choice(pool[~inside], self.queries, replace=False)])
 

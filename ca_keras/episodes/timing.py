@@ -16,3 +16,8 @@ def early_and_late(
     late = min(max(round(_LATE * len(rows)), queries), room - early)
     parts = (rows[:early], shots), (rows[-late:], queries)
     return np.concatenate([rng.choice(part, count, replace=False) for part, count in parts])
+
+
+def first(among: np.ndarray, conditions: np.ndarray, order: np.ndarray) -> int:
+    """Of some conditions, the one that began earliest."""
+    return min(among, key=lambda condition: order[conditions == condition].min())

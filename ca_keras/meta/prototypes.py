@@ -18,8 +18,9 @@ from ca_keras.meta.maml import at_step
 from ca_keras.meta.predictor import Predictor
 
 _GAIN = "head/gain"
-# A regressor's loss before adapting has this weight, so that it also serves without examples.
-_UNADAPTED = 0.3
+# A body soon fits its few training tasks, whose errors then teach the second head nothing. So the
+# loss is that expected if each task's targets had a further offset of this standardised variance.
+_OFFSETS = 0.1
 
 
 @keras.saving.register_keras_serializable("ca_keras")
@@ -42,6 +43,7 @@ class Prototypes(Learner):
         if self.regressed:
             shape = self.pure.width + 1, self.regressed
             self.gain = self.add_weight(shape=shape, initializer="zeros", name="gain")
+            self.gain.assign(tf.pad(tf.ones_like(self.gain[-1:]), [[self.pure.width, 0], [0, 0]]))
             self.head.kernel.assign(tf.zeros_like(self.head.kernel))
         self.compile(keras.optimizers.Adam(1e-3))
 
@@ -55,8 +57,10 @@ class Prototypes(Learner):
             adapted = self._with_prototypes(weights, support, task.support_targets)
             outputs = self.head.outputs(adapted, queries)
             loss = self.mean_loss(y, outputs) + added
-            if self.regressed:
-                loss += _UNADAPTED * self.mean_loss(y, self.head.outputs(weights, queries))
+            if self.regressed:  # It must also serve a person who gives no examples.
+                loss += self.mean_loss(y, self.head.outputs(weights, queries))
+                followed = profiles.outputs_of(weights[_GAIN], queries)
+                loss += _OFFSETS * tf.reduce_mean(tf.square(1 - followed), [1, 2])
         return Update(gradients(tape, loss, learned), loss, self.accuracy(y, outputs), {})
 
     def fine_tune(

@@ -15,6 +15,8 @@ SHORTEST = 4
 _BANDS, _NEIGHBOURS = 8, 5
 # What counts as no movement and as no power, for a channel whose deviation over all data is 1.
 _STILL, _SILENT = 0.01, 0.003
+# In training, the noise on each standardised statistic, and the share of filters that is dropped.
+_NOISE, _DROPPED = 0.5, 0.5
 _VALUES_AT_ONCE = 2**22
 
 
@@ -53,7 +55,8 @@ def temporal(sample: np.ndarray, width: int = 64) -> keras.Model:
     The statistics carry over to a new person or machine without training, and the convolutions
     learn the shapes and the order of events that they miss. Every channel and statistic is
     standardised like the `[examples, time, channels]` sample. There is no batch norm, which a
-    support set of one person would mislead.
+    support set of one person would mislead. Noise keeps training from learning its few people by
+    heart.
     """
     inputs, scaled, statistics = _described(sample)
     x = layers.Reshape((scaled.shape[1], 1, scaled.shape[2]))(scaled)
@@ -62,7 +65,9 @@ def temporal(sample: np.ndarray, width: int = 64) -> keras.Model:
         x = layers.Conv2D(
             max(width // 2, 1), (2 * stride + 1, 1), (stride, 1), "same", activation="relu"
         )(x)
-    x = layers.Concatenate()([statistics, layers.GlobalAveragePooling2D()(x)])
+    shapes = layers.Dropout(_DROPPED, seed=1)(layers.GlobalAveragePooling2D()(x))
+    statistics = layers.GaussianNoise(_NOISE, seed=2)(statistics)
+    x = layers.Concatenate()([statistics, shapes])
     for _ in range(2):
         x = layers.Dense(width, activation="relu")(x)
     return keras.Model(inputs, layers.Concatenate()([statistics, x]), name="temporal")

@@ -109,6 +109,8 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         values["network"] = {3: "conv4", 4: "resnet18_tcn"}.get(rank, "mlp")
     if signals.is_signal(examples.input_shape):
         values |= {n: v for n, v in SIGNALS.items() if n not in _LEARNERS[asked.learner]}
+        if examples.targets is not None and asked.learner != "reptile":
+            del values["outer_rate"]  # A regressor's heads start at zero, and have further to go.
     if asked.task == "context" and examples.targets is None:
         values |= _for_context_tasks(examples, asked, values.get("queries", asked.queries))
     values |= _SOURCES.get(examples.source, {})
