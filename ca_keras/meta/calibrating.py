@@ -13,8 +13,10 @@ from ca_keras.meta import adapting, profiles
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.predictor import Predictor
 
-# Each covariance gains this share of its mean variance in every direction.
+# Each variance grows by this share, which weakens the correlations that few people cannot show.
 _SHRINKAGE = 0.3
+# That much of the growth follows the mean variance, for features that hardly vary in training.
+_EVEN = 0.1
 # The most axes that are fitted, that tell classes apart, and that only tell people apart.
 _FITTED_AXES, _CLASS_AXES, _PERSONAL_AXES = 768, 96, 13
 _MOST_EXAMPLES, _NORMED_EXAMPLES, _VALUES_AT_ONCE = 20_000, 256, 2**21
@@ -23,20 +25,28 @@ _MOST_EXAMPLES, _NORMED_EXAMPLES, _VALUES_AT_ONCE = 20_000, 256, 2**21
 class Calibrator:
     """A learner's body, frozen, with a `KnownClasses` head that is fitted to training examples.
 
+    Args:
+        learner: Gives the body.
+        train: The examples that it was trained on.
+        others: Examples of other people, which show how far a new person really differs.
+
     Attributes:
         class_names: The classes that it keeps.
     """
 
-    def __init__(self, learner: Learner, train: Examples) -> None:
+    def __init__(self, learner: Learner, train: Examples, others: Examples | None = None) -> None:
         if train.targets is not None:
             raise InputError("This run regresses, so it has no classes. Drop --keep_classes.")
         self.class_names, self._shape = train.class_names, learner.example_shape
         order = np.random.default_rng(0).permutation(len(train))
         self._body = learner.frozen_body(train.inputs(order[:_NORMED_EXAMPLES]))
         train = train.at_most(_MOST_EXAMPLES)
-        context = train.main_context
-        people = np.zeros(len(train), int) if context is None else context.codes + 1
-        self._axes, means, between = _fitted(self._features(train), train.labels, people)
+        self._axes, means, between = _fitted(self._features(train), train.labels, _cells(train))
+        if others is not None:  # The body and the axes make the training people look too alike.
+            others = others.at_most(_MOST_EXAMPLES)
+            own = means[self._columns(others.class_names)[others.labels]]
+            gaps = self._projected(others) - own
+            between *= max(np.mean([gaps[r].mean(0) ** 2 / between for r in _cells(others)]), 1)
         self._known = profiles.KnownClasses(len(between), len(means))
         self._known.set_weights([means, between])
 
@@ -99,8 +109,15 @@ class Calibrator:
         return np.concatenate(found).reshape(len(examples), -1).astype(np.float32)
 
 
+def _cells(examples: Examples) -> list[np.ndarray]:
+    """The rows of each person's each class."""
+    context = examples.main_context
+    people = np.zeros(len(examples), int) if context is None else context.codes + 1
+    return group_rows(examples.labels * (people.max() + 1) + people)
+
+
 def _fitted(
-    features: np.ndarray, labels: np.ndarray, people: np.ndarray
+    features: np.ndarray, labels: np.ndarray, cells: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """An affine map to `KnownClasses`'s axes, and along them its means and its variances.
 
@@ -117,7 +134,6 @@ def _fitted(
 
         axes = randomized_svd(x, _FITTED_AXES, n_iter=2, random_state=0)[2].T
         x = x @ axes
-    cells = group_rows(labels * (people.max() + 1) + people)
     own, classes = np.stack([x[rows].mean(0) for rows in cells]), labels[[r[0] for r in cells]]
     means = np.stack([own[rows].mean(0) for rows in group_rows(classes)])
     noise = _covariance(np.concatenate([x[rows] - m for rows, m in zip(cells, own, strict=True)]))
@@ -136,7 +152,8 @@ def _fitted(
 
 
 def _covariance(gaps: np.ndarray) -> np.ndarray | None:
-    """Shrunk towards a sphere. None if there is no spread to measure."""
+    """Shrunk towards its diagonal. None if there is no spread to measure."""
     found = gaps.T @ gaps / len(gaps)
     mean = found.diagonal().mean()
-    return found + _SHRINKAGE * mean * np.eye(len(found)) if mean > 1e-12 else None
+    added = (1 - _EVEN) * found.diagonal() + _EVEN * mean
+    return found + _SHRINKAGE * np.diag(added) if mean > 1e-12 else None

@@ -168,8 +168,11 @@ class Run:
         train = self._training_examples
         if not self.keeps_its_parts:
             log.info("This run stored only a sample of its training part, whose classes are kept.")
-        contexts = () if self.settings.nocontext else train.contexts
-        return Calibrator(self.learner, dataclasses.replace(train, contexts=contexts))
+        if self.settings.nocontext:
+            return Calibrator(self.learner, dataclasses.replace(train, contexts=()))
+        val = self._stored_examples(VAL) if self.settings.task == "context" else None
+        is_comparable = val is not None and self.knows_classes_of(val)
+        return Calibrator(self.learner, train, val if is_comparable else None)
 
     def knows_classes_of(self, examples: Examples) -> bool:
         """Whether all these examples' classes are those of training."""
