@@ -3,7 +3,7 @@
 from ca_keras import files
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
-from ca_keras.serving.personal import make_profile
+from ca_keras.serving.personal import make_profile, write_profile
 
 
 def _define(values: Flags) -> None:
@@ -17,7 +17,7 @@ def _run(values: Flags, _: list[str]) -> Result:
     files.require_no_input(values.out, "--out", [values.model, values.support])
     support = data_flags.read(values, values.support)
     profile = make_profile(values.model, support, skip_unreadable=values.skip_unreadable)
-    files.write_json(values.out, {"profile": profile})
+    write_profile(values.out, profile)
     line = f"Turned {len(support)} examples into {len(profile)} numbers, and saved {values.out}."
     return Result({"profile": profile, "out": values.out}, [line])
 

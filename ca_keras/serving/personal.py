@@ -13,6 +13,7 @@ from ca_keras.errors import InputError, some
 from ca_keras.serving import metadata, models, signatures
 
 Profile = Sequence[float] | np.ndarray | files.PathLike
+FORMAT_VERSION = 1
 _AGAIN = "Make it again with the command profile."
 
 
@@ -98,10 +99,19 @@ class Personal(models.Exported):
         return signature.structured_input_signature[1][name].shape[-1]
 
 
+def write_profile(path: files.PathLike, profile: list[float]) -> None:
+    """Writes the file that `predict` takes in place of the numbers."""
+    files.write_json(path, {"format_version": FORMAT_VERSION, "profile": profile})
+
+
 def _numbers(profile: Profile) -> np.ndarray:
     if isinstance(profile, str | os.PathLike):
         path = files.existing(profile, "The profile")
         content = files.read_json(path, _AGAIN)
+        files.require_form(content, {"profile": object}, path, _AGAIN)
+        version = content.get("format_version", FORMAT_VERSION)  # A server's answer has none.
+        files.require_form(version, int, path, _AGAIN, "/format_version")
+        files.require_format(f"The profile {path}", version, FORMAT_VERSION)
         files.require_form(content, {"profile": [files.Number]}, path, _AGAIN)
         return np.array(content["profile"], np.float32)
     return np.asarray(profile, np.float32)

@@ -1,6 +1,7 @@
 """A task is a person: the split, the episodes, and adapting with the classes kept."""
 
-import logging
+import json
+import shutil
 
 import keras
 import numpy as np
@@ -18,9 +19,8 @@ def accuracy(predictor, queries, among=wearers.ACTIVITIES):
     return np.mean((found == truth)[np.isin(truth, among)])
 
 
-def test_a_task_is_one_person_whose_support_comes_well_before_the_queries(personal_run, caplog):
-    with caplog.at_level(logging.INFO, "ca_keras"):
-        parts = ca.split(wearers.examples(), ways=6)
+def test_a_task_is_one_person_whose_support_comes_well_before_the_queries(personal_run):
+    parts = ca.split(wearers.examples(), ways=6)
     people = [set(part.main_context.levels) for part in parts]
     assert sum(map(len, people)) == len(set.union(*people)) == 7
     assert set(personal_run.test_examples.main_context.levels) == people[2]
@@ -117,3 +117,33 @@ def test_what_cannot_be_kept_is_named(personal_run, regression):
         regression.adapt(keep_classes=True)
     with pytest.raises(ca.InputError, match="--support"):
         personal_run.adapt()
+
+
+def test_a_regression_task_with_an_order_adapts_on_its_first_condition():
+    person, condition, _ = np.indices((2, 3, 4)).reshape(3, -1)
+    order = (condition + person + 1) % 3
+    rows = ca.Examples.from_arrays(order, person, targets=order, conditions=condition, order=order)
+    batch = ca.Episodes(rows, shots=2, queries=6, meta_batch=12).batch(0)
+    assert not batch["support_targets"].any() and batch["query_targets"].all()
+
+
+def test_a_regressor_follows_a_new_person_though_training_people_were_all_alike(tmp_path):
+    inputs = np.random.default_rng(0).normal(size=(400, 2)).astype(np.float32)
+    alike = ca.Examples.from_arrays(inputs, np.arange(400) % 8, targets=inputs[:, 0])
+    settings = {"learner": "prototypes", "iterations": 100, "execution": "graph", "filters": 16}
+    run = ca.train(alike, tmp_path, validation_episodes=8, outer_rate=0.02, **settings)
+    predictor = run.adapt(ca.Examples.from_arrays(inputs[:20], targets=inputs[:20, 0] + 2))
+    assert np.mean(predictor(inputs) - inputs[:, :1]) == pytest.approx(2, abs=0.3)
+
+
+def test_a_stored_run_of_people_and_its_predictor_still_open(tmp_path):
+    folder = shutil.copytree(helpers.STORED.with_name("people_v1"), tmp_path / "stored")
+    expected = json.loads((folder / "answers.json").read_text())
+    run, everyone = ca.Run(folder / "run"), wearers.examples(people=4, segments=4)
+    adapted = run.adapt(everyone.take(range(6)), keep_classes=True)
+    for model in (adapted, ca.load_model(folder / "predictor.keras")):
+        logits = model.network(everyone.inputs()[::16])
+        np.testing.assert_allclose(logits, expected["logits"], rtol=1e-3, atol=1e-2)
+        assert model.profiler.outputs == 6
+    rival = ca.evaluate(run, episodes=4).baselines["fine_tuned"]
+    assert rival.mean == pytest.approx(expected["fine_tuned"])

@@ -80,6 +80,10 @@ def test_a_mistake_with_a_profile_is_named(exported, newcomers, predictor, tmp_p
     for other in (profile[1:], [*profile[:-1], profile[-1] + 1]):
         with pytest.raises(ca.InputError, match="was not made for"):
             ca.predict(exported, later, profile=other)
+    for text, cause in (("[1]", "damaged"), ('{"format_version": 9, "profile": 0}', "version 9")):
+        (tmp_path / "profile.json").write_text(text)
+        with pytest.raises(ca.InputError, match=cause):
+            ca.predict(exported, later, profile=tmp_path / "profile.json")
     with pytest.raises(ca.InputError, match="Run export first"):
         ca.predict(predictor, later, profile=profile)
     with pytest.raises(ca.InputError, match="takes no profiles"):
