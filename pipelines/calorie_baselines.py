@@ -13,14 +13,14 @@ Method = Callable[[ca.Examples, ca.Examples], np.ndarray]
 
 
 def errors(method: Method, people: ca.Examples) -> list[float]:
-    """Each person's mean squared error. The support is their first condition."""
+    """Each person's mean squared error in the first target, adapted to their first condition."""
     assert people.conditions is not None
     found = []
     for label in range(len(people.class_names)):
         own = people.labels == label
         first = people.conditions == people.conditions[own][0]
         support, queries = people.take(own & first), people.take(own & ~first)
-        found.append(float(np.mean((method(support, queries) - queries.targets) ** 2)))
+        found.append(float(np.mean((method(support, queries) - queries.targets)[:, 0] ** 2)))
     return found
 
 
