@@ -76,7 +76,8 @@ class Recogniser:
         found = self.match(features, 2 * tf.cast(bits, tf.float32) - 1, top_k, hints)
         answer = {name: found[name] for name in _ANSWERED}
         with tf.device("/CPU:0"):
-            answer["details"] = _looked_up(self._details, found["indices"][:, 0])
+            # A column, since TFX's BulkInferrer fails on an output of one bare text for each row.
+            answer["details"] = _looked_up(self._details, found["indices"][:, :1])
             if hints is not None:
                 answer["neighbours"] = _looked_up(self._photo_names, found["origins"])
                 answer["similarities"] = found["similarities"]

@@ -46,7 +46,7 @@ def as_rows(
             if key in outputs:
                 row[key] = outputs[key][index].item()
         if "details" in outputs:
-            row["details"] = json.loads(outputs["details"][index] or "{}")
+            row["details"] = json.loads(outputs["details"][index, 0] or "{}")
         if "neighbours" in outputs:
             nearest = outputs["neighbours"][index], outputs["similarities"][index].tolist()
             row["neighbours"] = [
