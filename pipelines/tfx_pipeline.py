@@ -6,6 +6,7 @@ Each run trains a model, and pushes it to ROOT/served unless it is worse than th
 """
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,9 @@ def _is_object(text: str) -> bool:
 def main(_: list[str]) -> None:
     # The Trainer's export is verified by a second process, which needs room on the same GPU.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if not FLAGS["verbosity"].present:  # TFX would log thousands of lines.
+        FLAGS.verbosity = -2
+        logging.getLogger("ca_keras").setLevel(logging.INFO)
     root = Path(FLAGS.root).resolve()
     reading = {"context": FLAGS.context, "same_classes": FLAGS.same_classes}
     try:
