@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
+from ca_keras.context import eraser_layers
 from ca_keras.tfx import trainer
 from tests import helpers
 
@@ -62,8 +63,12 @@ def test_a_catalogue_grows_from_its_base_and_names_what_it_passes_over(
 
 
 @pytest.mark.slow
-def test_a_learner_takes_its_steps_and_starts_from_its_base(call, photos, tmp_path):
+@pytest.mark.parametrize("is_erased", [False, True])
+def test_a_learner_takes_its_steps_and_starts_from_its_base(is_erased, call, photos, tmp_path):
     settings = {name: value for name, value in helpers.QUICKER.items() if name != "iterations"}
+    if is_erased:
+        helpers.backbone().save(tmp_path / "own.keras")
+        settings |= {"backbone": str(tmp_path / "own.keras"), "erase_context": True}
     config = {"method": "reptile", "settings": {**settings, "outer_rate": 1e-9}}
     examples = ca.read_examples(photos)
     ca.write_records(examples, tmp_path / "eval.gz")
@@ -75,8 +80,10 @@ def test_a_learner_takes_its_steps_and_starts_from_its_base(call, photos, tmp_pa
     second = call("second", others, config, train_steps=3, base_model=f"{first}/Format-Serving")
     runs = [ca.Run(folder / "Format-CaKeras") for folder in (first, second)]
     assert [run.summary()["iterations"] for run in runs] == [2, 3]
-    inputs = helpers.patterns(2, 1).inputs()
-    np.testing.assert_allclose(*(run.learner.body(inputs) for run in runs), atol=1e-5)
+    bodies = [run.learner.body for run in runs]
+    bodies = list(map(eraser_layers.taken_from, bodies)) if is_erased else bodies
+    inputs = np.random.default_rng(0).random((2, *runs[0].learner.body.input_shape[1:]), np.float32)
+    np.testing.assert_allclose(*(body(inputs) for body in bodies), rtol=1e-4, atol=1e-5)
 
 
 def test_the_support_has_a_few_of_each_class():
