@@ -27,7 +27,7 @@ from ca_keras.networks import embedding
 from ca_keras.serving import c_loader, verifying
 
 FLAGS = flags.FLAGS
-flags.DEFINE_list("records", ["5000", "50000"], "How many records to read and embed.")
+flags.DEFINE_list("counts", ["5000", "50000"], "How many records to read and embed.")
 flags.DEFINE_list("cases", ["tfrecord", "tfds", "jpegs"], "What to measure.")
 BATCH = 64
 # Runs the C++ loader alone, as a server would, and prints its peak before and after the batch.
@@ -118,7 +118,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def main(_: list[str]) -> None:
     sources = [case for case in FLAGS.cases if case != "jpegs"]
-    for count in map(int, FLAGS.records if sources else ()):
+    for count in map(int, FLAGS.counts if sources else ()):
         with tempfile.TemporaryDirectory() as scratch:
             write(Path(scratch), count)
             for case in sources:

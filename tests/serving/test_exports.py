@@ -11,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import ca_keras as ca
+from benchmarks import memory
 from ca_keras.serving import c_loader, graphs, metadata, predicting, signatures, verifying, warmup
 from tests import helpers
 
@@ -115,6 +116,9 @@ def test_the_graph_suits_any_server(kind, exported):
     for signature in (value for name, value in signatures.items() if not name.startswith("__")):
         for tensor in (*signature.inputs.values(), *signature.outputs.values()):
             assert tensor.tensor_shape.dim[0].size == -1
+        # TFX's BulkInferrer fails on one bare text for each row.
+        texts = (t for t in signature.outputs.values() if t.dtype == tf.string.as_datatype_enum)
+        assert all(len(tensor.tensor_shape.dim) > 1 for tensor in texts)
     names = {"serve_tensor": "inputs", "serve_examples": "examples", "serving_default": "inputs"}
     if kind != "regressor":
         names |= {"serving_default": "image_bytes", "classify": "inputs"}
@@ -133,6 +137,13 @@ def test_all_exif_orientations_give_the_upright_answer(exported, photos):
     (answer,) = verifying.run(exported["catalog"], [("serving_default", strings(rows))])
     assert set(answer["labels"][:, 0]) == {b"c0/k1"}
     np.testing.assert_allclose(answer["scores"], answer["scores"][[0] * 8], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_large_jpegs_need_no_more_memory_than_the_stated_bound(exported):
+    """Decoding one of these takes 69 MiB, so all twelve at once would break it."""
+    found = memory.serve(exported["predictor"], memory.large_jpegs()["progressive"], 12)
+    assert found["peak_mb"] - found["small_peak_mb"] - found["request_mb"] < 300
 
 
 @pytest.mark.slow
