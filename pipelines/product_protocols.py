@@ -141,3 +141,27 @@ TESTS = {
     "grocery_all": grocery_all,
 }
 VALIDATIONS = {"grocery_validation": grocery_validation, "grozi_validation": grozi_validation}
+
+
+def spread(photos: Photos, most: int) -> Photos:
+    """At most so many photos of each product, evenly spaced among its files."""
+
+    def part(own: Photos) -> Photos:
+        count = min(most, len(own))
+        return [own[(2 * step + 1) * len(own) // (2 * count)] for step in range(count)]
+
+    return each(photos, part)
+
+
+def grocery_decisions(data: Path) -> Protocol:
+    return Protocol(spread(grocery(data, "train"), 9), grocery(data, "test")[::4])
+
+
+def grozi_decisions(data: Path) -> Protocol:
+    web, shelf = listed(data / "grozi", "web")
+    return Protocol(spread(web, 2), spread(shelf, 3), each(new(shelf), lambda own: own[:1]))
+
+
+def decisions_validation(data: Path) -> Protocol:
+    shop = grocery_decisions(data).enrolled
+    return Protocol(each(shop, lambda own: own[:5]), each(shop, lambda own: own[5:]))

@@ -1,0 +1,90 @@
+"""What a small edit costs in a large catalogue: adding, opening, exporting and auditing.
+
+The catalogue is fitted to its first few products and then filled, since what it has learned does
+not change these costs. Times are the processor's seconds, the verifying process's included.
+"""
+
+import collections
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from absl import app, flags
+
+import ca_keras as ca
+from benchmarks import recording
+from benchmarks.catalog import enrol
+from ca_keras.catalog import backbone_file, database
+from ca_keras.matching import suspicion
+from ca_keras.serving import verifying
+
+FITTED = 10
+FLAGS = flags.FLAGS
+flags.DEFINE_integer("audit_every", 1, "Compares only every nth row, and scales that time up.")
+
+
+class Clock(collections.Counter):
+    """Seconds by name."""
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = sum(os.times()[:4])
+        yield
+        self[name] += sum(os.times()[:4]) - started
+
+    def watching(self, name: str, owner: object, function: str) -> Any:
+        """While it is entered, that function's time counts under the name."""
+        return mock.patch.object(owner, function, self.timing(name)(getattr(owner, function)))
+
+
+def filled(folder: Path, products: int) -> ca.Catalog:
+    enrol(lambda photos: ca.Catalog.build(photos, folder), 0, FITTED)
+    with database.editing(folder, "fill") as stored:
+        stored.set_fit(stored.fit(), products)  # So that growing does not train it again.
+    return ca.Catalog(folder)
+
+
+def audit(catalog: ca.Catalog, clock: Clock) -> None:
+    nearest, every = suspicion._nearest, FLAGS.audit_every
+
+    def sampled(vectors: Any, rows: Any, *others: Any) -> Iterator:
+        with clock.timing("compared"):
+            yield from nearest(vectors, rows[::every], *others)
+
+    with mock.patch.object(suspicion, "_nearest", sampled), clock.timing("audit"):
+        catalog.audit(report=catalog.path / "audit.html")
+    clock["audit"] += (every - 1) * clock.pop("compared")
+
+
+def measure(scratch: Path, products: int) -> dict[str, float]:
+    catalog, clock = filled(scratch / "catalog", products), Clock()
+    enrol(catalog.add, FITTED, products - FITTED)
+    with clock.timing("add"):
+        enrol(catalog.add, products, 1)
+    with clock.timing("rename"):
+        catalog.rename("0", "first")
+    with clock.timing("undo"):
+        catalog.undo()
+    catalog = ca.Catalog(catalog.path)
+    with clock.timing("open"), clock.watching("load_backbone", backbone_file, "load"):
+        catalog.recogniser()
+    with clock.timing("export"), clock.watching("verify", verifying, "verify"):
+        ca.export(catalog, scratch / "served")
+    catalog = ca.Catalog(catalog.path)
+    audit(catalog, clock)
+    return {name: round(seconds, 2) for name, seconds in clock.items()}
+
+
+def main(_: list[str]) -> None:
+    for products in FLAGS.products:
+        with tempfile.TemporaryDirectory() as scratch:
+            found = {**measure(Path(scratch), int(products)), "audit_every": FLAGS.audit_every}
+        recording.record("publishing", f"{products} products", found)
+
+
+if __name__ == "__main__":
+    app.run(main)
