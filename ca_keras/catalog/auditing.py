@@ -28,8 +28,8 @@ class Audited(NamedTuple):
     def some_of(self, product: str, but: str = "") -> list[str]:
         """A few photos of a product, spread over all that it has."""
         number = self.names.index(product)
-        own = self.photos[self.mapped.starts[number] :][: self.mapped.counts[number]]
-        own = [name for name in own if name != but]
+        photos = self.photos[self.mapped.starts[number] :][: self.mapped.counts[number]]
+        own = [name for name in photos if name != but]
         return own[:: max(len(own) // _PHOTOS_SHOWN, 1)][:_PHOTOS_SHOWN]
 
 
@@ -78,7 +78,7 @@ def _weak(audited: Audited, rivals: suspicion.Rivals, folder: Path) -> Iterator[
     counts = audited.mapped.counts
     astray = np.bincount(audited.mapped.labels, rivals.values > 0).astype(int)
     is_weak = (counts < _FEWEST_PHOTOS) | ((astray > 1) & (astray >= _MOST_ASTRAY * counts))
-    for number in sorted(np.flatnonzero(is_weak), key=lambda n: counts[n] - astray[n]):
+    for number in sorted(np.flatnonzero(is_weak).tolist(), key=lambda n: counts[n] - astray[n]):
         count = int(counts[number])
         reason = f"{astray[number]} of its {count} photos look more like other products"
         yield {

@@ -28,7 +28,7 @@ def _run(values: Flags, _: list[str]) -> Result:
     if gate is None:
         reading = {*data_flags.NAMING, "same_classes"} - {"image_key"}
         notices.unused_flags("an export without --gate", **{n: values[n].present for n in reading})
-    options = {name: values[name].value for name in ("top_k", "image_key", "gate_tolerance")}
+    options = {name: getattr(values, name) for name in ("top_k", "image_key", "gate_tolerance")}
     done = export(values.model, values.to, gate=gate, **options)
     described = metadata.read(done["path"])
     for name, what in (("top_k", "gives no classes"), ("image_key", "takes no images")):

@@ -116,7 +116,7 @@ def current(fit: Fit) -> Fit:
 
 def _judge(values: np.ndarray, rehearsal: Rehearsal, mix: calibration.Mix) -> Judge:
     """Fitted to the rehearsed shortlists, whose `terms` have these values."""
-    logits, is_member = values @ np.float32(mix), rehearsal.places != STRANGER
+    logits, is_member = values @ np.array(mix, np.float32), rehearsal.places != STRANGER
     signs = np.concatenate(
         [
             judging.signs(some, values[rows, :, -1], logits[rows])

@@ -102,7 +102,7 @@ class Judge(NamedTuple):
             return self._replace(right=right)
         judge = Judge(_regression(trials, trials.is_member, self.member), right, self.cut)
         logits = judge.logits(trials.signs)[0].numpy()
-        return judge._replace(cut=np.float32([balance(logits, trials.is_member)]))
+        return judge._replace(cut=np.array([balance(logits, trials.is_member)], np.float32))
 
 
 def balance(values: np.ndarray, is_member: np.ndarray) -> float:

@@ -53,7 +53,7 @@ def of_photos(mapped: Gallery) -> Rivals:
         ):
             own = mapped.labels[some]
             others = means[own] * counts[own, None] - photos * is_inside[some, None]
-            margins = best.values - np.einsum("nd,nd->n", photos, unit(np.float32(others)))
+            margins = best.values - np.einsum("nd,nd->n", photos, unit(others.astype(np.float32)))
             # Fitting its product on either side clears a photo.
             is_less = np.isfinite(margins) & (margins < found.values[some])
             found.values[some[is_less]] = margins[is_less]

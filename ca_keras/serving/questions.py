@@ -34,8 +34,8 @@ class Question:
         """The question with the model's own spelling of each name, if the model can answer it."""
         if not self.needs_items and self.expect is None:
             return self
-        exported = isinstance(model, models.Exported)
-        if not (model.takes_items if exported else isinstance(model, Recogniser)):
+        exported = model if isinstance(model, models.Exported) else None
+        if not (exported.takes_items if exported else isinstance(model, Recogniser)):
             given = [
                 f"--{name}" for name, value in vars(self).items() if value not in (None, False)
             ]

@@ -44,7 +44,7 @@ def test_a_classifier_may_be_as_good_but_no_worse(tmp_path):
         ca.InputError, match=r"75.0%, against 100.0%.*worse: b \(100.0% to 50.0%\)\."
     ):
         ca.export(biased, tmp_path, gate=gate)
-    assert metadata.versions(str(tmp_path)) == [1]
+    assert [*metadata.versions(str(tmp_path))] == [1]
     done = ca.export(biased, tmp_path, gate=gate, gate_tolerance=0.25)
     assert (done["version"], done["gate"]["worse"], done["gate"]["new"]) == (2, ["b"], 0.75)
 
