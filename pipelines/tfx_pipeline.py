@@ -16,7 +16,7 @@ from tfx import v1 as tfx
 
 import ca_keras as ca
 
-FLAGS = flags.FLAGS
+FLAGS: Any = flags.FLAGS
 SPLITS = "train", "eval"
 # Beam's default runner would download a program of its own.
 BEAM = ["--runner=FnApiRunner"]

@@ -51,7 +51,7 @@ def read_records(
     single |= set() if columns else {image}
     firsts: dict[str, list[Any]] = {name: [] for name in {*task, *(contexts or ["context"])}}
     inputs: list[Any] = []
-    spool, targets, parts, seen, several = spooling.Spool(), [], [], set(), set()
+    spool, targets, parts, seen, several = spooling.Spool(), [], [], set[str](), set[str]()
     for path, where, features in _features(sorted(paths)):
         if missing := [k for k in (*(columns or [image]), *task, *target) if not features.get(k)]:
             raise InputError(f"{where} lacks {some(missing)}. Its features: {some(features, 12)}.")

@@ -31,7 +31,7 @@ def load(name: str, folder: Path | None, contexts: Sequence[str] = ()) -> Exampl
         ) from error
     features = builder.info.features
     # A third key would be a weight, and each may be a nest of several.
-    keys = (builder.info.supervised_keys or ())[:2]
+    keys: Any = (builder.info.supervised_keys or ())[:2]
     is_pair = len(keys) == 2 and all(isinstance(key, str) for key in keys)
     image, label = keys if is_pair else ("image", "label")
     if missing := [key for key in (image, label, *contexts) if key not in features]:

@@ -48,7 +48,7 @@ class Replicas:
         if self.workers == 1:
             return [arrays]
         file = io.BytesIO()
-        np.savez(file, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
         content = file.getvalue()
         # Collectives carry no bytes, and take a value from each device, which here is the same.
         words = np.frombuffer(content + bytes(-len(content) % 4), np.int32)

@@ -48,7 +48,7 @@ class _Config:
     top_k: int = 5
 
     @property
-    def skipping(self) -> dict[str, bool]:
+    def skipping(self) -> dict[str, Any]:
         return {"skip_unreadable": self.settings.get("skip_unreadable", False)}
 
     def read(self, source: str | Sequence[str], *, with_context: bool = True) -> Examples:
