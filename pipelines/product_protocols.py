@@ -154,7 +154,7 @@ def spread(photos: Photos, most: int) -> Photos:
 
 
 def grocery_decisions(data: Path) -> Protocol:
-    return Protocol(spread(grocery(data, "train"), 9), grocery(data, "test")[::4])
+    return Protocol(spread(grocery(data, "train"), 9), grocery(data, "test")[::2])
 
 
 def grozi_decisions(data: Path) -> Protocol:

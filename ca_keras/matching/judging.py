@@ -18,6 +18,7 @@ SIGNS = {
     "nearest": 0.1,
     "patches": 3.0,
     "patch_lead": 3.0,
+    "in_span": 0.05,
 }
 _MOST_ODDS, _STEEPNESS, _PULL = 10.0, 20.0, 1.0
 
@@ -41,6 +42,7 @@ def signs(shortlist: Shortlist, patches: tf.Tensor, logits: tf.Tensor) -> tf.Ten
         "nearest": own(shortlist.cosines()[..., 0]),
         "patches": own(patches),
         "patch_lead": own(patches) - tf.nn.relu(tf.reduce_max(others(patches), axis=1)),
+        "in_span": own(shortlist.in_span),
     }
     return tf.stack([found[name] for name in SIGNS], axis=1)
 

@@ -99,7 +99,7 @@ class Recogniser:
         """
         side = tf.reduce_sum(features * self._reader[:-1], axis=1) + self._reader[-1] > 0
         vectors = self.metric.in_graph(features, self._matrix)
-        queries = Queries(vectors, patches, tf.cast(side, tf.int32))
+        queries = Queries(vectors, patches, tf.cast(side, tf.int32), hidden)
         scores = self._shortlister.scores(queries)
         if hidden is not None:
             scores -= FAR * tf.one_hot(hidden, len(self.class_names))

@@ -9,6 +9,7 @@ from ca_keras.context.fairness import Terms, fair_scores
 from ca_keras.matching import heads, patch_evidence
 from ca_keras.matching.gallery import Gallery
 from ca_keras.matching.metric import Metric
+from ca_keras.matching.span import Span
 
 SUPPORT = 5
 """Photos of each shortlisted product that the Matching Network sees."""
@@ -27,11 +28,13 @@ class Queries(NamedTuple):
         vectors: `[photos, features]`, through the metric.
         patches: `[photos, patches, bits]`, each -1 or 1.
         sides: `int [photos]`, the side of the shift that each lies on.
+        hidden: `int [photos]`, a product that each is to be answered without.
     """
 
     vectors: tf.Tensor
     patches: tf.Tensor
     sides: tf.Tensor
+    hidden: np.ndarray | None = None
 
 
 class Shortlist(NamedTuple):
@@ -45,6 +48,7 @@ class Shortlist(NamedTuple):
         evidence: `[photos, candidates, PATCHED or fewer, patches, measures]`. See `patch_evidence`.
         origins: `int [photos, candidates, PATCHED or fewer]`, of the nearest support photos.
         leading: `[photos, LEADING]`, the best scores in the whole catalogue, but at least zero.
+        in_span: `[photos, candidates]`, the query's `Span.cosines` with each mean support photo.
     """
 
     query: tf.Tensor
@@ -54,6 +58,7 @@ class Shortlist(NamedTuple):
     evidence: tf.Tensor
     origins: tf.Tensor
     leading: tf.Tensor
+    in_span: tf.Tensor
 
     def cosines(self) -> tf.Tensor:
         """`[photos, candidates, shots]`, between each query and its support photos."""
@@ -84,6 +89,7 @@ class Shortlister:
         vectors = heads.class_vectors(mapped, metric, head)
         self._classes = [variable(side, "class_vectors") for side in vectors]
         del vectors
+        self._span = Span(mapped)
         self._photos = variable(mapped.vectors, "photos")
         self._origins = variable(mapped.origins, "origins")
         self._starts = variable(mapped.starts, "starts")
@@ -117,7 +123,11 @@ class Shortlister:
         support, counts = tf.gather(photos, nearest, batch_dims=2), tf.cast(counts, tf.float32)
         own = tf.gather(scores, products, batch_dims=1)
         leading = tf.math.top_k(tf.pad(scores, [[0, 0], [0, LEADING]]), LEADING).values
-        return Shortlist(queries.vectors, own, support, counts[..., 0], evidence, origins, leading)
+        is_real = tf.cast(tf.range(support.shape[2], dtype=tf.float32) < counts, tf.float32)
+        sums = tf.reduce_sum(is_real[..., None] * support, axis=2)
+        in_span = self._span.cosines(queries.vectors, sums, queries.hidden)
+        fields = own, support, counts[..., 0], evidence, origins, leading, in_span
+        return Shortlist(queries.vectors, *fields)
 
     def _spans(self, sides: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The first row and the number of the photos that may support each candidate.
