@@ -13,7 +13,7 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import context_data, context_leads, recording, sharing
-from benchmarks.context_gains import PLANTED, pair_of, print_table, sibling
+from benchmarks.context_gains import PLANTED, pair_of, print_table
 from ca_keras.context import plan
 from ca_keras.training import building, trainer
 
@@ -26,7 +26,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "default": {},
     "shuffled": {},
-    "chosen": {},
     "within_all": _WITHIN,
     "within_half": {**_WITHIN, "within_context": 0.5},
     "swap": {"within_context": 0.0, "swap_context": 0.5},
@@ -42,8 +41,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "paper_baseline": {"preset": "paper", "nocontext": True},
     **{f"paper_{w}": {"preset": "paper", "context_weight": w} for w in (0.1, 0.5, 1, 2, 10)},
 }
-# `chosen` is whichever of these scores best on the validation alphabets.
-CHOICES = "baseline", "adversary", "within_all", "within_and_swap"
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the table is printed.")
@@ -67,9 +64,6 @@ def recorded(omniglot: ca.Examples, key: str) -> dict[str, Any]:
 def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     """Trains and scores one run."""
     _, setting, learner, _, variant, seed = key.split("/")
-    if variant == "chosen":
-        scores = {name: recorded(omniglot, sibling(key, name))["validation"] for name in CHOICES}
-        return {"same_as": max(CHOICES, key=scores.get)}
     data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
     if variant in ("default", "shuffled"):
         chosen = plan.resolve(ca.Settings(), *ca.split(data)[:2])

@@ -11,8 +11,9 @@ from scipy import stats
 
 from benchmarks.tabling import signed
 
-# Swapping was designed with the first three in view. It cannot undo the others.
-PLANTED = ("tint", "texture", "stroke", "slant", "stripes")
+# Swapping was designed with these in view. It cannot undo the further ones.
+FIRST_PLANTED = ("tint", "texture", "stroke")
+PLANTED = (*FIRST_PLANTED, "slant", "stripes")
 Entry = dict[str, Any]
 
 
@@ -64,9 +65,9 @@ def pair_of(key: str, entry: Entry) -> list[str]:
 def gain(results: dict[str, Entry], group: str, against: str = "baseline") -> Gain:
     """A group's gain over the variant `against`, on the splits where both are recorded.
 
-    The setting "planted" is the mean of the three kinds, split by split.
+    The setting "planted" is the mean of the first three kinds, split by split.
     """
-    kinds = [group.replace("/planted/", f"/{kind}/") for kind in PLANTED]
+    kinds = [group.replace("/planted/", f"/{kind}/") for kind in FIRST_PLANTED]
     kinds = kinds if "/planted/" in group else [group]
     found = Gain([], [])
     for seed in sorted(key.rpartition("/")[2] for key in results if key.startswith(f"{kinds[0]}/")):

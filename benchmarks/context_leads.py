@@ -1,4 +1,4 @@
-"""Other forms of the adversary, on MAML. None gained clearly, so the library has none of them."""
+"""Other forms of the adversary, on MAML. They are for trying, and the library has none of them."""
 
 import functools
 from typing import Any

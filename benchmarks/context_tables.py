@@ -1,18 +1,12 @@
 """The tables on context labels."""
 
 from benchmarks import context_gains
-from benchmarks.context_gains import PLANTED, Gain
+from benchmarks.context_gains import FIRST_PLANTED, Gain
 from benchmarks.tabling import LEARNERS, Rows, records, signed, table
 
 
-def _gain(
-    setting: str,
-    variant: str,
-    learner: str = "maml",
-    against: str = "baseline",
-    part: str = "final",
-) -> Gain:
-    group = f"{part}/{setting}/{learner}/1000/{variant}"
+def _gain(setting: str, variant: str, learner: str = "maml", against: str = "baseline") -> Gain:
+    group = f"final/{setting}/{learner}/1000/{variant}"
     return context_gains.gain(records("context"), group, against)
 
 
@@ -20,7 +14,7 @@ def _gain(
 def planted() -> Rows:
     yield "Learner", "Tint", "Background texture", "Stroke width", "Mean gain", "Time"
     for learner, name in LEARNERS.items():
-        levels = (_gain(kind, "default", learner).levels() for kind in PLANTED)
+        levels = (_gain(kind, "default", learner).levels() for kind in FIRST_PLANTED)
         mean = _gain("planted", "default", learner)
         yield name, *(f"{without:.1f} → {own:.1f}" for without, own in levels), mean, mean.cost()
 
@@ -58,15 +52,9 @@ def parts() -> Rows:
         "within_all": "Episodes within contexts",
         "swap": "Swapping",
         "within_and_swap": "Both",
-        "adversary": "The adversary at λ = 0.1",
-        "adversary_1": "At λ = 1",
-        "adversary_10": "At λ = 10",
-        "chosen": "Chosen on validation",
     }.items():
-        cells = (
-            (spell(found) if (found := _gain(setting, variant)).by_split else "Not run")
-            for setting, spell in [*((k, Gain.mean) for k in PLANTED), ("planted", str), ("5", str)]
-        )
+        cells = [_gain(kind, variant).mean() for kind in FIRST_PLANTED]
+        cells += [str(_gain(setting, variant)) for setting in ("planted", "5")]
         yield f"{title} (`{variant}`)", *cells
 
 
@@ -85,20 +73,3 @@ def paper_long() -> Rows:
     for split, (own, rival) in enumerate(found.pairs):
         scores = (f"{100 * rival[key]:.1f} → {100 * own[key]:.1f}" for key in ("accuracy", "last"))
         yield split, *scores, f"{rival['seconds'] / 60:.0f} → {own['seconds'] / 60:.0f}"
-
-
-@table
-def leads() -> Rows:
-    yield "Form", "Splits", "Gain"
-    for variant, title in {
-        "within_all": "No adversary",
-        "within_half": "No adversary, and half the episodes within contexts",
-        "within_and_adversary": "λ = 0.1",
-        "ramp": "λ ramped up to 1",
-        "scaled": "The update scaled to 0.3 of the task's",
-        "before_adam": "Added to the gradient before Adam",
-        "confusion": "A confusion loss in place of reversal",
-        "converged": "The reader solved anew at each step",
-    }.items():
-        found = _gain("5", variant, part="reserved")
-        yield title, len(found.by_split), found

@@ -1,0 +1,73 @@
+"""The tables on context labels with real photos."""
+
+import numpy as np
+
+from benchmarks.context_gains import Gain
+from benchmarks.tabling import Rows, records, table
+
+SETS = {"covers": "DVD covers", "office": "Office-31", "grozi": "GroZi", "grocery": "Grocery"}
+
+
+def _run(regime: str, name: str, variant: str, seed: int) -> str:
+    """The key of the run behind a variant, which may be the baseline's."""
+    key = f"dinov2-small/{regime}/{name}/{variant}/{seed}"
+    if variant == "baseline" or "same_as" in records("real_contexts").get(key, {}):
+        # Without labels, shuffling them changes nothing.
+        return f"dinov2-small/{regime.replace('shuffled', 'confounded')}/{name}/baseline/{seed}"
+    return key
+
+
+def gain(regime: str, variant: str, names: list[str], against: str = "baseline") -> Gain:
+    """The mean gain over some sets, on the splits where all are recorded. One run gains nothing."""
+    found, runs = Gain([], []), records("real_contexts")
+    for seed in sorted({int(key.rpartition("/")[2]) for key in runs}):
+        keys = [[_run(regime, name, each, seed) for each in (variant, against)] for name in names]
+        differing = [pair for pair in keys if pair[0] != pair[1]]
+        if all(key in runs for pair in differing for key in pair):
+            pairs = [(runs[own], runs[rival]) for own, rival in differing]
+            points = 100 * sum(own["accuracy"] - rival["accuracy"] for own, rival in pairs)
+            found.by_split.append(points / len(names))
+            found.pairs.extend(pairs)
+    return found
+
+
+def _row(regime: str, variant: str, against: str = "baseline") -> list[object]:
+    """Each set's gain and their mean, or nothing unless all have run on several splits."""
+    if len((mean := gain(regime, variant, list(SETS), against)).by_split) < 2:
+        return []
+    return [*(gain(regime, variant, [name], against).mean() for name in SETS), mean]
+
+
+@table
+def real_gains() -> Rows:
+    yield "Training (`--regimes`)", *SETS.values(), "Mean gain", "Runs in which the plan acted"
+    for regime, title in {
+        "confounded": "Each class in one context",
+        "crossed": "Each class in all contexts",
+        "shuffled": "Confounded, with the labels shuffled",
+    }.items():
+        if cells := _row(regime, "default"):
+            mean = gain(regime, "default", list(SETS))
+            acted = f"{len(mean.pairs)} of {len(mean.by_split) * len(SETS)}"
+            yield f"{title} (`{regime}`)", *cells, acted
+
+
+@table
+def real_parts() -> Rows:
+    yield "Confounded training (`--variants`)", *SETS.values(), "Mean"
+    runs = records("real_contexts").items()
+    levels = [
+        100 * np.mean([run["accuracy"] for key, run in runs if f"/confounded/{n}/baseline/" in key])
+        for n in SETS
+    ]
+    yield "Accuracy of the baseline", *(f"{level:.1f}" for level in [*levels, np.mean(levels)])
+    for variant, title in {
+        "erase": "Erasing",
+        "within": "Episodes within contexts",
+        "swap": "Swapping",
+        "adversary": "The adversary at λ = 1",
+        "narrow_whitening": "No labels, and whitening within classes only",
+    }.items():
+        if cells := _row("confounded", variant):
+            yield f"{title} (`{variant}`)", *cells
+    yield "The default, over that last one", *_row("confounded", "default", "narrow_whitening")
