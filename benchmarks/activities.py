@@ -25,6 +25,7 @@ FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder with segments.npz.", required=True)
 flags.DEFINE_string("out", "runs/activities", "The folder for the runs.")
 flags.DEFINE_list("arms", list(ARMS), "The settings to run.")
+flags.DEFINE_list("channels", list(CHANNELS), "The sets of channels to run.")
 flags.DEFINE_integer("people", None, "Stops after this many. Tuning takes the first four.")
 
 
@@ -64,7 +65,8 @@ def main(_: list[str]) -> None:
     path = Path(FLAGS.data, "segments.npz")
     everyone = ca.read_examples(path, label_key="activity", context="person")
     codes, people = everyone.contexts[0].codes, everyone.contexts[0].levels
-    for arm, person, channels in itertools.product(FLAGS.arms, people[: FLAGS.people], CHANNELS):
+    lists = FLAGS.arms, people[: FLAGS.people], FLAGS.channels
+    for arm, person, channels in itertools.product(*lists):
         if (key := f"{channels}/{arm}/{person}") in recording.read("activities"):
             continue
         groups = [codes == (people.index(person) + ahead) % len(people) for ahead in (0, 1)]

@@ -27,7 +27,7 @@ ARMS: dict[str, tuple[str, dict[str, Any]]] = {
     "adversary": ("sequences", {"context_weight": 0.1, "context_steps": 1}),
     "table": ("table", {"learner": "maml"}),
 }
-_WITH_BASELINES, _FOLDS, _STEPS = ("table", "prototypes", "activity"), 6, 30
+_WITH_BASELINES, _FOLDS, _STEPS = ("table", "prototypes"), 6, 30
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder with strides.csv.", required=True)
