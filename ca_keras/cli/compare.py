@@ -31,7 +31,7 @@ def _varied(values: Flags) -> dict[str, Any]:
     require_choice("setting", name, [field.name for field in dataclasses.fields(Settings)])
     parser = values[name].parser
     is_list = isinstance(parser, flags.ListParser)
-    texts = [text.replace("+", ",") if is_list else text for text in values["values"].value]
+    texts = [text.replace("+", ",") if is_list else text for text in values["values"].value or ()]
     try:
         return {"vary": name, "values": [parser.parse(text) for text in texts]}
     except ValueError as error:

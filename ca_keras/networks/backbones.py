@@ -142,7 +142,7 @@ def _downloaded(repository: str) -> Path:
 
     kept = [hub.try_to_load_from_cache(repository, name) for name in towers.FILES]
     if all(isinstance(path, str) for path in kept):
-        return Path(kept[0]).parent
+        return Path(str(kept[0])).parent
     return Path(hub.snapshot_download(repository, allow_patterns=list(towers.FILES)))
 
 

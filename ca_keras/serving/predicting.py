@@ -104,19 +104,18 @@ def stream(
 
 
 def _gathered(
-    inputs: Inputs, model: signatures.Model | models.Exported, input_key: str | None
+    inputs: Any, model: signatures.Model | models.Exported, input_key: str | None
 ) -> tuple[Sequence[str | int], np.ndarray | list[images.Encoded]]:
-    """What to call each input, and the inputs as an array or as image files."""
+    """What to call each of the `Inputs`, and those as an array or as image files."""
     if isinstance(inputs, Examples):
         examples = inputs.with_columns(model.columns)
         inputs = examples.files if examples.is_encoded else examples.store[examples.rows]
     if model.columns and hasattr(inputs, "columns"):  # A DataFrame goes by name, as a table does.
-        named: Any = inputs
-        by_name = {str(name): name for name in named.columns}
+        by_name = {str(name): name for name in inputs.columns}
         if missing := [name for name in model.columns if name not in by_name]:
             raise InputError(f"The data lacks the input column(s) {some(missing)}. Add them.")
         notices.passed_over([name for name in by_name if name not in model.columns], "column(s)")
-        inputs = named[[by_name[name] for name in model.columns]].to_numpy(float)
+        inputs = inputs[[by_name[name] for name in model.columns]].to_numpy(float)
     elif hasattr(inputs, "to_numpy"):
         inputs = inputs.to_numpy()
     given: Any = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
