@@ -35,7 +35,9 @@ def _run(values: Flags, _: list[str]) -> Result:
     read = [run.path / BACKBONE, values.support, *(run.settings.backbone or "").split("+")]
     files.require_no_input(values.model, "--model", read, kind=".keras")
     support = _support(values, run)
-    options = {name: values[name].value for name in ("skip_unreadable", "keep_classes", "baseline")}
+    options = {
+        name: getattr(values, name) for name in ("skip_unreadable", "keep_classes", "baseline")
+    }
     predictor = run.adapt(support, **options)
     predictor.save(values.model)
     names, count = list(predictor.class_names or ()), len(support or ())

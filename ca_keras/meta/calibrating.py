@@ -103,7 +103,7 @@ class Calibrator:
         return self._features(examples) @ self._axes[:-1] + self._axes[-1]
 
     def _features(self, examples: Examples) -> np.ndarray:
-        count = min(1 + len(examples) * np.prod(self._shape) // _VALUES_AT_ONCE, len(examples))
+        count = min(1 + len(examples) * int(np.prod(self._shape)) // _VALUES_AT_ONCE, len(examples))
         batches = np.array_split(np.arange(len(examples)), count)
         found = [self._body(examples.inputs(rows), training=False) for rows in batches]
         return np.concatenate(found).reshape(len(examples), -1).astype(np.float32)

@@ -50,7 +50,7 @@ def signatures(
         features = tf.reshape(features, [people, each, profiler.features])
         targets = tf.where(used[..., None], targets, 0.0)
         profile = profiler.profiles(features, targets, tf.cast(used, tf.float32))
-        profile = tf.pad(profile, [[0, 0], [0, 1]]) + np.float32([0] * profiler.size + [stamp])
+        profile = tf.pad(profile, [[0, 0], [0, 1]]) + np.array([0] * profiler.size + [stamp], "f4")
         return {"profile": _kept(valid, profile), "valid": valid}
 
     def from_labels(rows: tf.Tensor, labels: tf.Tensor) -> Outputs:
