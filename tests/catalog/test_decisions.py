@@ -117,9 +117,9 @@ def test_a_list_limits_the_answer_and_others_are_not_accepted(shop, world):
     assert {tuple(sorted(row["labels"])) for row in rows} == {tuple(sorted(tote))}
     assert [sum(row["scores"]) for row in rows] == pytest.approx([1] * len(rows), abs=1e-5)
     inside = np.isin(truth(fresh), tote)
-    before, after = ((column(r, "label") == truth(fresh))[inside].mean() for r in (plain, rows))
-    assert after > before
-    assert column(rows, "accept")[inside].mean() >= column(plain, "accept")[inside].mean()
+    before, after = (inside & (column(r, "label") == truth(fresh)) for r in (plain, rows))
+    assert after.sum() > before.sum()
+    assert column(rows, "accept")[before & column(plain, "accept")].all()
     assert column(rows, "accept")[~inside].mean() < 0.03
     (row,) = ca.predict(shop, fresh.store[:1], among=NAMES[5:15], top_k=12)
     assert sorted(row["labels"]) == NAMES[5:15]

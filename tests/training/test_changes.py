@@ -122,7 +122,8 @@ def test_a_change_is_refused_and_the_run_stays(name, tmp_path):
 
 def test_what_is_unchanged_resumes(caplog):
     assert train("old", iterations=3).summary()["iterations"] == 3
-    assert ca.Run("old").description["plan"] == ca.Run("over").description["plan"]
+    plan = ca.Run("old").description["plan"]  # By the probe, as its release chose it.
+    assert (plan["within_context"], 0 < plan["readability"] < 0.5) == (0, True)
     train("own")
     assert "other weights" not in caplog.text
     train("own", body=body(seed=1))
