@@ -155,7 +155,7 @@ def people():
     few = is_new & (data["segment"] == 3) & np.isin(data["activity"], names[::3])
     later = is_new & (data["segment"] > 24)
     np.savez("segments", **{name: array[~is_new] for name, array in data.items()})
-    np.savez("anna", signals=data["signals"][few], activity=data["activity"][few])
+    np.savez("wearer", signals=data["signals"][few], activity=data["activity"][few])
     np.savez("today", signals=data["signals"][later])
     answers = []
     for line in PEOPLE:
@@ -193,7 +193,7 @@ def stored():
     for version in sorted((ROOT / "tests" / "stored").glob("v*")):
         folder = shutil.copytree(version, Path(version.name))
         answers = json.loads((folder / "answers.json").read_text())
-        for path in sorted(set(folder.iterdir()) - {folder / "answers.json"}):
+        for path in sorted(set(folder.iterdir()) - set(folder.glob("*.json"))):
             printed = run("python", "-c", OPEN_STORED, str(path), title=f"open {path}")
             if not (path / "comparison.json").exists():
                 np.testing.assert_allclose(json.loads(printed), answers[path.name], atol=1e-3)

@@ -40,5 +40,5 @@ def write_files(folder):
     is_new = found["person"] == "p7"
     np.savez(folder / "segments.npz", **{name: array[~is_new] for name, array in found.items()})
     few = is_new & (found["segment"] == 0) & np.isin(found["activity"], ACTIVITIES[:3])
-    np.savez(folder / "anna.npz", signals=found["signals"][few], activity=found["activity"][few])
+    np.savez(folder / "wearer.npz", signals=found["signals"][few], activity=found["activity"][few])
     np.savez(folder / "today.npz", signals=found["signals"][is_new & (found["segment"] > 5)])

@@ -65,13 +65,15 @@ def test_from_an_npz_file_to_a_served_profile(tmp_path, monkeypatch, caplog):
     assert "a task is one person (5 train, 1 val, 1 test)" in caplog.text
     assert trained["baselines"].keys() == {"nearest_mean", "fine_tuned", "unadapted"}
     adapt = "adapt", "--run=run", "--keep_classes"
-    assert cli(*adapt, "--support=anna.npz", "--model=anna.keras")["classes"] == wearers.ACTIVITIES
+    assert (
+        cli(*adapt, "--support=wearer.npz", "--model=wearer.keras")["classes"] == wearers.ACTIVITIES
+    )
     cli(*adapt, "--model=anyone.keras")
     cli("export", "--model=anyone.keras", "--to=served")
-    cli("profile", "--model=served", "--support=anna.npz", "--label_key=activity", "--out=a.json")
+    cli("profile", "--model=served", "--support=wearer.npz", "--label_key=activity", "--out=a.json")
     served = cli("predict", "--model=served", "--profile=a.json", "today.npz")["predictions"]
     assert served[1]["input"] == "today.npz:1"
-    assert_same_answers(served, cli("predict", "--model=anna.keras", "today.npz")["predictions"])
+    assert_same_answers(served, cli("predict", "--model=wearer.keras", "today.npz")["predictions"])
 
 
 def test_a_mistake_with_a_profile_is_named(exported, newcomers, predictor, tmp_path):
