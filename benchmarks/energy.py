@@ -25,6 +25,8 @@ ARMS: dict[str, tuple[str, dict[str, Any]]] = {
     "prototypes": ("sequences", {}),
     "activity": ("two_targets", {}),
     "adversary": ("sequences", {"context_weight": 0.1, "context_steps": 1}),
+    "maml": ("sequences", {"learner": "maml"}),
+    "reptile": ("sequences", {"learner": "reptile"}),
     "table": ("table", {"learner": "maml"}),
 }
 _WITH_BASELINES, _FOLDS, _STEPS = ("table", "prototypes"), 6, 30

@@ -28,7 +28,7 @@ def test_compare_is_paired_resumes_and_reports(tmp_path, monkeypatch):
     page = ca.report(tmp_path).read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert page.count("an adversary of weight 0.1 keeps contexts out") == 2
+    assert page.count("An adversary of weight 0.1 keeps contexts out") == 2
     assert page.count("data:image/png") == 3
 
 
