@@ -86,6 +86,8 @@ def energy() -> Rows:
         "Sequences": {
             **{name: ("prototypes", method) for name, method in plain.items()},
             "**Prototypes**, the default": ("prototypes", "learner"),
+            "MAML": ("maml", "learner"),
+            "Reptile": ("reptile", "learner"),
             "Prototypes with the adversary": ("adversary", "learner"),
             "Prototypes with the activity as a target too": ("activity", "learner"),
         },
