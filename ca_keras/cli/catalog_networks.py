@@ -144,8 +144,10 @@ def _audit(values: Flags, _: list[str]) -> Result:
 
 
 def _evaluate(values: Flags, _: list[str]) -> Result:
-    catalog, examples = Catalog(values.catalog), data_flags.read(values, values.data)
+    catalog = Catalog(values.catalog)
     page = values.report or str(Path(values.catalog) / "evaluation.html")
+    files.require_no_input(page, "--report", [values.data], kind=".html")
+    examples = data_flags.read(values, values.data)
     found = catalog.evaluate(examples, report=page, skip_unreadable=values.skip_unreadable)
     precision = "none" if found["precision"] is None else f"{found['precision']:.1%}"
     lines = [

@@ -8,9 +8,11 @@ import sqlite3
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ca_keras as ca
 from ca_keras.catalog import database, history
+from ca_keras.cli import main
 from tests import helpers
 from tests.helpers import cli
 
@@ -196,3 +198,12 @@ def test_two_editors_take_turns(own):
     ]:
         helpers.finish(editor)
     assert own.products() == {**dict.fromkeys(names, 1), "pool": 90}
+
+
+def test_an_evaluation_page_never_replaces_its_manifest(own, tmp_path):
+    manifest, text = tmp_path / "asked.csv", "path,label\nnew.png,c0/k0\n"
+    manifest.write_text(text)
+    Image.fromarray(ASKED.store[0]).save(tmp_path / "new.png")
+    flags = f"--catalog={own.path}", f"--data={manifest}", f"--report={manifest}"
+    assert main.run(["catalog", "evaluate", *flags]) == 1
+    assert manifest.read_text() == text
