@@ -4,6 +4,7 @@ from typing import Any
 
 from ca_keras.catalog.upkeep import Upkeep
 from ca_keras.cli.command import Flags, Result, require
+from ca_keras.matching.acceptance import percent
 
 
 def define(values: Flags) -> None:
@@ -23,7 +24,7 @@ def spelled(calibration: dict[str, Any] | None) -> str:
     if calibration is None:
         return "It is not calibrated."
     return (
-        f"For a precision of {100 * calibration['precision']:g}%, it accepts answers with a "
+        f"For a precision of {percent(calibration['precision'])}, it accepts answers with a "
         f"confidence of {calibration['bar']:.1%} or more. That covered "
         f"{calibration['coverage']:.1%} of {calibration['photos']} held-back photos, of which "
         f"{calibration['strangers']} were of strangers."

@@ -18,9 +18,12 @@ class Span:
         self._widths, products = list(mapped.widths), len(mapped.counts)
         self._bases: dict[int, tf.Variable] = {}
         self._own_directions: dict[int, np.ndarray] = {}
+        if products >= max(self._widths):
+            return
+        means = mapped.means()
         for index, block in enumerate(blocks(mapped.widths)):
             if products < self._widths[index]:
-                left, sizes, right = np.linalg.svd(mapped.means()[:, block], full_matrices=False)
+                left, sizes, right = np.linalg.svd(means[:, block], full_matrices=False)
                 is_real = sizes > 1e-3 * sizes[0]
                 with tf.init_scope():
                     basis = right.T * is_real

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.meta.predictor import Predictor
+from ca_keras.serving.outputs import Outputs, hashed
 
 SIGNATURE = "all_classes"
-Outputs = dict[str, tf.Tensor]
 
 
 def places_with_a_score(model: Predictor | Recogniser) -> int:
@@ -41,14 +41,14 @@ def all_classes(
     """Spreads the `labels` and `scores` that `ranked` gives over one column for each class."""
     classes = in_fixed_order(names)
     # An export may hold no lookup table, so a label's column is found through its hash.
-    hashes = _hashed(tf.constant(classes)).numpy()
+    hashes = hashed(tf.constant(classes)).numpy()
     order = hashes.argsort()
 
     def spread(examples: tf.Tensor) -> Outputs:
         found = ranked(examples)
         with tf.device("/CPU:0"):
             size = tf.shape(found["labels"], tf.int64)
-            places = tf.searchsorted(hashes[order], tf.reshape(_hashed(found["labels"]), [-1]))
+            places = tf.searchsorted(hashes[order], tf.reshape(hashed(found["labels"]), [-1]))
             # An invalid row's empty labels land anywhere, with their scores of zero.
             columns = tf.reshape(tf.gather(order, tf.minimum(places, len(classes) - 1)), size)
             cells = columns + len(classes) * tf.range(size[0])[:, None]
@@ -60,7 +60,3 @@ def all_classes(
             }
 
     return spread
-
-
-def _hashed(names: tf.Tensor) -> tf.Tensor:
-    return tf.strings.to_hash_bucket_fast(names, 2**63 - 1)

@@ -49,11 +49,11 @@ def _listed(among: tf.Tensor, products: Sequence[str]) -> tuple[tf.Tensor, tf.Te
     Names are found by their hashes, since a lookup table would need initialising in the server.
     """
     with tf.init_scope():
-        keys = _hashed(list(map(_on_one_line, products))).numpy()
+        keys = outputs.hashed(list(map(_on_one_line, products))).numpy()
     order = np.argsort(keys).astype(np.int32)
     with tf.device("/CPU:0"):
         places, names, _ = tf.raw_ops.StringSplitV2(input=among, sep=_SEPARATOR)
-        rows, wanted = tf.cast(places[:, 0], tf.int32), _hashed(names)
+        rows, wanted = tf.cast(places[:, 0], tf.int32), outputs.hashed(names)
         is_named, is_open = tf.not_equal(names, ""), tf.equal(among, "")
     nearest = tf.gather(order, tf.minimum(tf.searchsorted(keys[order], wanted), len(keys) - 1))
     is_found = tf.equal(tf.gather(keys, nearest), wanted)
@@ -61,10 +61,6 @@ def _listed(among: tf.Tensor, products: Sequence[str]) -> tuple[tf.Tensor, tf.Te
     cells = tf.stack([rows, tf.where(is_found, nearest, len(keys))], axis=1)
     counts = tf.scatter_nd(cells, tf.cast(is_named, tf.float32), [tf.size(among), len(keys) + 1])
     return (counts[:, :-1] > 0) | is_open[:, None], tf.equal(counts[:, -1], 0)
-
-
-def _hashed(names: tf.Tensor | list[str]) -> tf.Tensor:
-    return tf.strings.to_hash_bucket_fast(names, 2**63 - 1)
 
 
 def _on_one_line(name: str) -> str:

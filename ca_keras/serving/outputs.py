@@ -28,6 +28,11 @@ def where_valid(valid: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     return tf.where(flags, rows, tf.zeros([], rows.dtype))
 
 
+def hashed(names: tf.Tensor | list[str]) -> tf.Tensor:
+    """A number for each name, by which a graph finds it without a lookup table."""
+    return tf.strings.to_hash_bucket_fast(names, 2**63 - 1)
+
+
 def as_rows(
     names: Iterable[str | int], outputs: Mapping[str, np.ndarray], top_k: int | None = None
 ) -> Iterator[Row]:

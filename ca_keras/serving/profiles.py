@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from ca_keras.meta.predictor import Predictor
 from ca_keras.meta.profiles import Profiler, outputs_of
+from ca_keras.serving.outputs import Outputs, where_valid
 
-Outputs = dict[str, tf.Tensor]
 Reader = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 Signature = tuple[Callable[..., Outputs], Mapping[str, np.ndarray], Mapping[str, Sequence[Any]]]
 """A function, one row of each of its inputs, and the shapes of those that have free sizes."""
@@ -38,9 +38,9 @@ def signatures(
         valid &= _is_finite(x)
         # Some backbones fail on an empty batch, so that gets one row, which is dropped.
         filler = tf.zeros([tf.maximum(1 - tf.shape(x)[0], 0), *shape])
-        found = model.features(tf.concat([_kept(valid, x), filler], 0))[: tf.shape(x)[0]]
+        found = model.features(tf.concat([where_valid(valid, x), filler], 0))[: tf.shape(x)[0]]
         valid &= _is_finite(found)
-        return _kept(valid, found), valid
+        return where_valid(valid, found), valid
 
     def profile_of(rows: tf.Tensor, targets: tf.Tensor, given: tf.Tensor, known: tf.Tensor) -> Any:
         people, each = tf.unstack(tf.shape(given))
@@ -51,7 +51,7 @@ def signatures(
         targets = tf.where(used[..., None], targets, 0.0)
         profile = profiler.profiles(features, targets, tf.cast(used, tf.float32))
         profile = tf.pad(profile, [[0, 0], [0, 1]]) + np.array([0] * profiler.size + [stamp], "f4")
-        return {"profile": _kept(valid, profile), "valid": valid}
+        return {"profile": where_valid(valid, profile), "valid": valid}
 
     def from_labels(rows: tf.Tensor, labels: tf.Tensor) -> Outputs:
         with tf.device("/CPU:0"):
@@ -67,13 +67,13 @@ def signatures(
         is_own = tf.equal(profile[:, -1], stamp) | tf.reduce_all(tf.equal(profile, 0), 1)
         valid &= is_own & _is_finite(outputs)
         if names is None:
-            return {"value": _kept(valid, outputs), "valid": valid}
+            return {"value": where_valid(valid, outputs), "valid": valid}
         scores, indices = tf.math.top_k(
-            tf.nn.softmax(_kept(valid, outputs)), min(top_k, len(names))
+            tf.nn.softmax(where_valid(valid, outputs)), min(top_k, len(names))
         )
         with tf.device("/CPU:0"):
-            labels = tf.gather(["", *names], _kept(valid, indices + 1))
-        return {"labels": labels, "scores": _kept(valid, scores), "valid": valid}
+            labels = tf.gather(["", *names], where_valid(valid, indices + 1))
+        return {"labels": labels, "scores": where_valid(valid, scores), "valid": valid}
 
     support = {key: row[None]}
     if names is None:
@@ -91,8 +91,3 @@ def signatures(
 
 def _is_finite(rows: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(tf.math.is_finite(rows), axis=range(1, rows.shape.rank))
-
-
-def _kept(valid: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    flags = tf.reshape(valid, [-1] + [1] * (rows.shape.rank - 1))
-    return tf.where(flags, rows, tf.zeros([], rows.dtype))

@@ -138,10 +138,11 @@ def carry_out(
 
 def with_earlier_defaults(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
     """A run from before there were tasks of contexts, and signals, resumes as it was started."""
-    if not (folder / run.DESCRIPTION).exists() or "task" in Run(folder).description["settings"]:
+    earlier = Run(folder) if (folder / run.DESCRIPTION).exists() else None
+    if earlier is None or "task" in earlier.description["settings"]:
         return given
-    settings = Run(folder).settings
-    is_flattened = len(Run(folder).description["learner"]["config"].get("example_shape", ())) == 2
+    settings = earlier.settings
+    is_flattened = len(earlier.description["learner"]["config"].get("example_shape", ())) == 2
     names = ["task", "learner", *(presets.SIGNALS if is_flattened else ())]
     return given | {name: getattr(settings, name) for name in names if given.get(name) is None}
 
