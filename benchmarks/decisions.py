@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import ca_keras as ca
 from benchmarks import recording
+from ca_keras import choices
 from ca_keras.catalog import assessing, calibrating
 from ca_keras.context.shift import Shift
 from ca_keras.errors import ShortageError
@@ -22,7 +23,7 @@ from ca_keras.matching import fitting, suspicion
 from ca_keras.matching.gallery import Enrolled, Gallery
 from ca_keras.matching.judging import Judge, Trials
 from ca_keras.matching.recogniser import Recogniser
-from ca_keras.networks import backbones, embedding, parts
+from ca_keras.networks import embedding, parts
 from pipelines import product_protocols as protocols
 
 PROTOCOLS = {
@@ -37,7 +38,7 @@ NEVER_REFUSED = 0.1  # So that the judge is scored in every draw. It does not de
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "Holds grocery and grozi.", required=True)
 flags.DEFINE_list("protocols", ["grocery", "grozi"], f"Some of {', '.join(PROTOCOLS)}.")
-flags.DEFINE_string("backbone", backbones.FOR_CATALOGUES, "The frozen network.")
+flags.DEFINE_string("backbone", choices.CATALOGUE_BACKBONE, "The frozen network.")
 
 
 class Photos(NamedTuple):

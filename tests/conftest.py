@@ -2,6 +2,9 @@ import os
 import tarfile
 from pathlib import Path
 
+# As the commands do, so that they round as the tests do.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
 import pytest
 import tensorflow as tf
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from ca_keras import devices
-from ca_keras.cli import devices as command
+from ca_keras.cli import device_checks as command
 from ca_keras.cli import main
 from tests import helpers
 

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ca_keras import files
+from ca_keras import choices, files
 from ca_keras.catalog import (
     assessing,
     auditing,
@@ -58,7 +58,7 @@ class Catalog(Upkeep):
         examples: Examples,
         path: files.PathLike,
         *,
-        backbone: files.PathLike | keras.Model = backbones.FOR_CATALOGUES,
+        backbone: files.PathLike | keras.Model = choices.CATALOGUE_BACKBONE,
         image_size: int = 224,
         fine_tune_epochs: int = 0,
         head: str = "linear",

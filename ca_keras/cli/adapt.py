@@ -1,16 +1,15 @@
 """`ca-keras adapt`."""
 
+from __future__ import annotations
+
 from absl import flags
 
-from ca_keras import files
+import ca_keras as ca
+from ca_keras import choices, files
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
 from ca_keras.data import notices
-from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
-from ca_keras.meta.predictor import require_keras_suffix
-from ca_keras.training import baselines
-from ca_keras.training.run import BACKBONE, CHECKPOINTS, Run
 
 
 def _define(values: Flags) -> None:
@@ -20,18 +19,23 @@ def _define(values: Flags) -> None:
     text = "Answers with all the training classes, of which the support may have some or none."
     flags.DEFINE_bool("keep_classes", False, text, values)
     flags.DEFINE_enum(
-        "baseline", None, baselines.NAMES, "Adapts this in place of the learner.", values
+        "baseline", None, choices.BASELINES, "Adapts this in place of the learner.", values
     )
     require(values, "model", "The .keras file to write.")
-    flags.DEFINE_enum("checkpoint", "best", CHECKPOINTS, "The weights to start from.", values)
+    flags.DEFINE_enum(
+        "checkpoint", "best", choices.CHECKPOINTS, "The weights to start from.", values
+    )
     data_flags.define_columns(values)
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    from ca_keras.meta.predictor import require_keras_suffix
+    from ca_keras.training.run import BACKBONE
+
     if not (values.support or values.keep_classes):
         raise InputError(f"--support is required without --keep_classes. {data_flags.FORMS}")
     require_keras_suffix(values.model)
-    run = Run(values.run, values.checkpoint)
+    run = ca.Run(values.run, values.checkpoint)
     read = [run.path / BACKBONE, values.support, *(run.settings.backbone or "").split("+")]
     files.require_no_input(values.model, "--model", read, kind=".keras")
     support = _support(values, run)
@@ -49,7 +53,7 @@ def _run(values: Flags, _: list[str]) -> Result:
     return Result(data, [f"Adapted to {what}, and saved {values.model}."])
 
 
-def _support(values: Flags, run: Run) -> Examples | None:
+def _support(values: Flags, run: ca.Run) -> ca.Examples | None:
     if not values.support:
         given = {name: values[name].present for name in data_flags.NAMING}
         notices.unused_flags("a run without --support", **given)

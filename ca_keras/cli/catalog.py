@@ -1,21 +1,18 @@
-"""`ca-keras catalog ...`. The commands here start at once, since they need no TensorFlow."""
-
-import importlib
+"""`ca-keras catalog ...`. The commands written here need no TensorFlow, so they start at once."""
 
 from absl import flags
 
 from ca_keras.catalog.upkeep import Upkeep
 from ca_keras.cli import catalog_basics
 from ca_keras.cli.catalog_basics import size
+from ca_keras.cli.catalog_networks import ADD as ADD
+from ca_keras.cli.catalog_networks import AUDIT as AUDIT
+from ca_keras.cli.catalog_networks import BUILD as BUILD
+from ca_keras.cli.catalog_networks import CALIBRATE as CALIBRATE
+from ca_keras.cli.catalog_networks import EVALUATE as EVALUATE
+from ca_keras.cli.catalog_networks import REFIT as REFIT
 from ca_keras.cli.command import Command, Flags, Result
 from ca_keras.errors import InputError
-
-
-def __getattr__(name: str) -> Command:
-    """The commands that compute are imported only when they are asked for."""
-    if not name.isupper():
-        raise AttributeError(name)
-    return getattr(importlib.import_module("ca_keras.cli.catalog_networks"), name)
 
 
 def _define_photos(values: Flags) -> None:

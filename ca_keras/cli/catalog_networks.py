@@ -1,20 +1,18 @@
 """The `catalog` commands that need TensorFlow."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 from absl import flags
 
-from ca_keras import files
-from ca_keras.catalog.catalog import Catalog
+import ca_keras as ca
+from ca_keras import choices, files
 from ca_keras.cli import catalog_basics, data_flags
 from ca_keras.cli.catalog_basics import size
 from ca_keras.cli.command import Command, Flags, Result
 from ca_keras.data import notices
-from ca_keras.data.examples import Examples
-from ca_keras.data.reading import SHEET_SUFFIXES
 from ca_keras.errors import InputError
-from ca_keras.meta.scoring import spell
-from ca_keras.networks import backbones
 
 _BUILDING = (
     "backbone",
@@ -48,7 +46,7 @@ def _define_add(values: Flags) -> None:
 
 def _define_build(values: Flags) -> None:
     _define_add(values)
-    flags.DEFINE_string("backbone", backbones.FOR_CATALOGUES, backbones.HELP, values)
+    flags.DEFINE_string("backbone", choices.CATALOGUE_BACKBONE, choices.BACKBONE_HELP, values)
     flags.DEFINE_bool("nocontext", False, "Ignores contexts, such as stock and shop.", values)
     for name, default, text in (
         ("image_size", 224, "The side to which photos are resized."),
@@ -79,14 +77,14 @@ def _define_audit(values: Flags) -> None:
     flags.DEFINE_string("report", None, text, values)
 
 
-def _with_details(values: Flags) -> tuple[Examples | None, dict[str, dict[str, str]] | None]:
+def _with_details(values: Flags) -> tuple[ca.Examples | None, dict[str, dict[str, str]] | None]:
     """The photos and the products' details. A sheet without paths gives only the latter."""
     if not values.details:
         return data_flags.read(values, values.data), None
-    if values.dataset or Path(values.data or "").suffix.lower() not in SHEET_SUFFIXES:
-        raise InputError("--details names the columns of a manifest. Give a CSV file as --data.")
-    from ca_keras.data import sheets, tables  # Only now: they may be slow to import.
+    from ca_keras.data import reading, sheets, tables
 
+    if values.dataset or Path(values.data or "").suffix.lower() not in reading.SHEET_SUFFIXES:
+        raise InputError("--details names the columns of a manifest. Give a CSV file as --data.")
     keys = ("same_classes", "image_key", "label_key")
     notices.unused_flags("a CSV file", **{key: values[key].present for key in keys})
     sheet = sheets.read_sheet(files.existing(values.data, "The data"), ["label", *values.details])
@@ -102,11 +100,11 @@ def _build(values: Flags, _: list[str]) -> Result:
     if examples is None:
         raise InputError(f"{values.data} has no column path, to name the photos. Add it.")
     options = {name: getattr(values, name) for name in _BUILDING}
-    return size(Catalog.build(examples, values.catalog, details=details, **options))
+    return size(ca.Catalog.build(examples, values.catalog, details=details, **options))
 
 
 def _add(values: Flags, _: list[str]) -> Result:
-    catalog, has_data = Catalog(values.catalog), values.data or values.dataset or values.details
+    catalog, has_data = ca.Catalog(values.catalog), values.data or values.dataset or values.details
     examples, details = _with_details(values) if has_data else (None, None)
     options = {"skip_unreadable": values.skip_unreadable, "unlabelled": values.unlabelled}
     catalog.add(examples, details=details, **options)
@@ -114,20 +112,20 @@ def _add(values: Flags, _: list[str]) -> Result:
 
 
 def _refit(values: Flags, _: list[str]) -> Result:
-    catalog = Catalog(values.catalog)
+    catalog = ca.Catalog(values.catalog)
     catalog.refit()
     return size(catalog)
 
 
 def _calibrate(values: Flags, _: list[str]) -> Result:
-    catalog, examples = Catalog(values.catalog), data_flags.read(values, values.data)
+    catalog, examples = ca.Catalog(values.catalog), data_flags.read(values, values.data)
     found = catalog.calibrate(examples, values.precision, skip_unreadable=values.skip_unreadable)
     return Result(found, [catalog_basics.spelled(found)])
 
 
 def _audit(values: Flags, _: list[str]) -> Result:
     page = values.report or str(Path(values.catalog) / "audit.html")
-    found, lines = Catalog(values.catalog).audit(report=page), []
+    found, lines = ca.Catalog(values.catalog).audit(report=page), []
     for key, title, form in (
         (
             "suspect_photos",
@@ -144,7 +142,9 @@ def _audit(values: Flags, _: list[str]) -> Result:
 
 
 def _evaluate(values: Flags, _: list[str]) -> Result:
-    catalog = Catalog(values.catalog)
+    from ca_keras.meta.scoring import spell
+
+    catalog = ca.Catalog(values.catalog)
     page = values.report or str(Path(values.catalog) / "evaluation.html")
     files.require_no_input(page, "--report", [values.data], kind=".html")
     examples = data_flags.read(values, values.data)

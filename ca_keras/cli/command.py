@@ -1,4 +1,8 @@
-"""What a command is made of."""
+"""What a command is made of.
+
+Importing TensorFlow takes seconds. So that help and mistakes in flags show at once, a command's
+module reaches it only inside functions: by the lazy `ca_keras` namespace, or by an import there.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

@@ -5,11 +5,10 @@ from typing import Any
 
 from absl import flags
 
+import ca_keras as ca
 from ca_keras.cli import data_flags, training_flags
 from ca_keras.cli.command import Command, Flags, Result
 from ca_keras.errors import InputError, require_choice
-from ca_keras.evaluation.comparing import compare
-from ca_keras.evaluation.reports import report
 from ca_keras.training.settings import Settings
 
 
@@ -44,10 +43,10 @@ def _run(values: Flags, _: list[str]) -> Result:
     own = {name: getattr(values, name) for name in ("seeds", "episodes", "skip_unreadable")}
     own |= _varied(values)
     with strategy.scope():
-        found = compare(examples, values.run, **own, **training_flags.settings(values))
+        found = ca.compare(examples, values.run, **own, **training_flags.settings(values))
     if not strategy.extended.should_checkpoint:
         return Result(found, [found["verdict"]])
-    page = report(values.run)
+    page = ca.report(values.run)
     return Result({**found, "report": str(page)}, [found["verdict"], f"Report: {page}"])
 
 

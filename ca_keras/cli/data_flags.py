@@ -1,15 +1,16 @@
 """The flags that say where examples are, and how to read them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 from absl import flags
 
+import ca_keras as ca
+from ca_keras import choices
 from ca_keras.cli.command import Flags
-from ca_keras.data import archives, notices
-from ca_keras.data.examples import Examples
-from ca_keras.data.reading import read_examples
-from ca_keras.datasets import registry
+from ca_keras.data import notices
 from ca_keras.errors import InputError
 
 FORMS = "A folder class/image or context/class/image, a CSV file, an .npz file or TFRecords."
@@ -20,7 +21,7 @@ NAMING = "target", "context", "condition", "columns", "image_key", "label_key", 
 def define(values: Flags) -> None:
     """Defines `--data`, `--dataset` and the flags of tables and records."""
     flags.DEFINE_string("data", None, f"{FORMS} Or a local copy of --dataset.", values)
-    flags.DEFINE_string("dataset", None, f"One of: {', '.join(registry.NAMES)}.", values)
+    flags.DEFINE_string("dataset", None, f"One of: {', '.join(choices.DATASETS)}.", values)
     define_columns(values)
 
 
@@ -54,8 +55,10 @@ def read(
     path: str | None,
     reading: Mapping[str, Any] | None = None,
     keys: Mapping[str, str] | None = None,
-) -> Examples:
+) -> ca.Examples:
     """The examples at a path. A run's `reading` and `keys` serve for flags that were not given."""
+    from ca_keras.data import archives
+
     given = values.flag_values_dict()
     names = (*NAMING, "same_classes")
     chosen = {name: given[name] for name in names if given.get(name) and values[name].present}
@@ -63,11 +66,11 @@ def read(
         size = given.get("image_size") or (224 if given.get("preset") == "paper" else 32)
         context = chosen.pop("context", ())
         notices.unused_flags("--dataset", **chosen)
-        examples = registry.load_dataset(values.dataset, path, context=context, frame_size=size)
+        examples = ca.load_dataset(values.dataset, path, context=context, frame_size=size)
     elif path:
         if keys and archives.is_archive(path):
             reading = {**(reading or {}), **archives.keys_in(path, keys)}
-        examples = read_examples(path, **{**(reading or {}), **chosen})
+        examples = ca.read_examples(path, **{**(reading or {}), **chosen})
     else:
         raise InputError("Name the examples with --data or --dataset.")
     if not examples.is_encoded:

@@ -1,5 +1,7 @@
 """`ca-keras demo`: the main job, and a small catalogue, on built-in data."""
 
+from __future__ import annotations
+
 import shutil
 from pathlib import Path
 
@@ -10,10 +12,7 @@ from PIL import Image
 import ca_keras as ca
 from ca_keras import files
 from ca_keras.cli.command import Command, Flags, Result
-from ca_keras.data.contexts import group_rows
 from ca_keras.errors import log
-from ca_keras.evaluation import pictures
-from ca_keras.serving.exporting import serving_command
 
 _WAYS, _SHOTS, _QUERIES = 5, 3, 5
 
@@ -24,6 +23,10 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    from ca_keras.data.contexts import group_rows
+    from ca_keras.evaluation import pictures
+    from ca_keras.serving.exporting import serving_command
+
     out = Path(values.out)
     files.require_unused(out, "--out", ["*"] if (out / "run").is_dir() else [])
     with files.claimed(out, wait=False):

@@ -2,12 +2,11 @@
 
 from absl import flags
 
+import ca_keras as ca
+from ca_keras import choices
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
 from ca_keras.errors import log
-from ca_keras.evaluation import baselines
-from ca_keras.evaluation.scores import evaluate
-from ca_keras.training.run import CHECKPOINTS, Run
 
 _NUMBERS = {
     "ways": "Classes in an episode. By default the run's.",
@@ -23,7 +22,7 @@ _SWITCHES = {
 
 def _define(values: Flags) -> None:
     require(values, "run", "The folder that train wrote.")
-    flags.DEFINE_enum("checkpoint", "best", CHECKPOINTS, "The weights to score.", values)
+    flags.DEFINE_enum("checkpoint", "best", choices.CHECKPOINTS, "The weights to score.", values)
     flags.DEFINE_integer("episodes", 600, "How many episodes to draw.", flag_values=values)
     for name, text in _NUMBERS.items():
         flags.DEFINE_integer(name, None, text, flag_values=values)
@@ -36,14 +35,16 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
-    run = Run(values.run, values.checkpoint)
+    from ca_keras.evaluation import baselines
+
+    run = ca.Run(values.run, values.checkpoint)
     is_other = values.data or values.dataset
     examples = data_flags.read(values, values.data, run.reading, run.keys) if is_other else None
     for name in () if is_other else data_flags.NAMING:
         if values[name].present:
             log.warning("--%s has no effect: the run's own test split is scored.", name)
     names = ("episodes", "skip_unreadable", "baselines", "across_contexts", *_NUMBERS, *_SWITCHES)
-    score = evaluate(run, examples, **{name: getattr(values, name) for name in names})
+    score = ca.evaluate(run, examples, **{name: getattr(values, name) for name in names})
     return Result(score.as_dict(), baselines.lines(score))
 
 

@@ -2,12 +2,11 @@
 
 from absl import flags
 
+import ca_keras as ca
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
 from ca_keras.data import notices
 from ca_keras.errors import log
-from ca_keras.serving import gating, metadata
-from ca_keras.serving.exporting import export, serving_command
 
 
 def _define(values: Flags) -> None:
@@ -24,12 +23,15 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    from ca_keras.serving import gating, metadata
+    from ca_keras.serving.exporting import serving_command
+
     gate = None if values.gate is None else data_flags.read(values, values.gate)
     if gate is None:
         reading = {*data_flags.NAMING, "same_classes"} - {"image_key"}
         notices.unused_flags("an export without --gate", **{n: values[n].present for n in reading})
     options = {name: getattr(values, name) for name in ("top_k", "image_key", "gate_tolerance")}
-    done = export(values.model, values.to, gate=gate, **options)
+    done = ca.export(values.model, values.to, gate=gate, **options)
     described = metadata.read(done["path"])
     for name, what in (("top_k", "gives no classes"), ("image_key", "takes no images")):
         if values[name].present and described[name] is None:

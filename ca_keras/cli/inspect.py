@@ -1,18 +1,19 @@
 """`ca-keras inspect`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
+import ca_keras as ca
 from ca_keras import files
 from ca_keras.cli import data_flags, training_flags
 from ca_keras.cli.command import Command, Flags, Result
-from ca_keras.data import images, notices
-from ca_keras.data.examples import Examples
+from ca_keras.data import encoded, notices
 from ca_keras.errors import log, some
-from ca_keras.evaluation.inspecting import inspect
 
 
 def _define(values: Flags) -> None:
@@ -22,6 +23,8 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    from ca_keras.evaluation.inspecting import inspect
+
     with notices.collected() as noticed:
         examples = data_flags.read(values, values.data)
         picture = _picture(values, examples)
@@ -30,13 +33,13 @@ def _run(values: Flags, _: list[str]) -> Result:
     return Result(found, _lines(found, examples.unit))
 
 
-def _picture(values: Flags, examples: Examples) -> str:
+def _picture(values: Flags, examples: ca.Examples) -> str:
     """Where to draw an episode, or nothing. The picture never replaces or joins the data."""
     if not examples.are_images:
         notices.unused_flags("a table", picture=values["picture"].present and values.picture)
     if not examples.are_images or not values.picture:
         return ""
-    photos = map(images.file_of, examples.files if examples.is_encoded else ())
+    photos = map(encoded.file_of, examples.files if examples.is_encoded else ())
     files.require_no_input(values.picture, "--picture", [values.data, *photos], kind=".png")
     if values.data and Path(values.picture).resolve().is_relative_to(Path(values.data).resolve()):
         log.warning("Drew no picture, since it would lie among the data. Put --picture elsewhere.")

@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import os
+import platform
 import sys
 import tempfile
 import warnings
@@ -55,6 +56,8 @@ def main() -> NoReturn:
     _silence_tensorflow()
     # Otherwise TensorFlow takes a whole card, and leaves none for the process that verifies.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if platform.machine() in ("x86_64", "AMD64"):  # TensorFlow leaves it off on many of these.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     for stream in (sys.stdout, sys.stderr):  # A file name may hold what no encoding can show.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log.addHandler(logging.StreamHandler())

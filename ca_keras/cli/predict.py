@@ -1,21 +1,25 @@
 """`ca-keras predict`."""
 
+from __future__ import annotations
+
 import csv
 import dataclasses
 import functools
 import itertools
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from ca_keras import files
 from ca_keras.cli import spreadsheets
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
-from ca_keras.data import images
+from ca_keras.data import encoded
 from ca_keras.errors import InputError, log, some
-from ca_keras.serving.predicting import Row, stream
-from ca_keras.serving.questions import Question
+
+if TYPE_CHECKING:
+    from ca_keras.serving.outputs import Row
 
 _INPUTS = "image files, folders, CSV manifests or tables, or .npz files"
 
@@ -35,6 +39,9 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, inputs: list[str]) -> Result:
+    from ca_keras.serving.predicting import stream
+    from ca_keras.serving.questions import Question
+
     if not inputs:
         raise InputError(f"Name what to predict: {_INPUTS}.")
     if values.csv:
@@ -127,7 +134,7 @@ def _write_csv(rows: Iterator[Row], path: str) -> None:
         writer = csv.DictWriter(file, list(_cells(first[-1])))
         writer.writeheader()
         for row in itertools.chain(first, rows):
-            files.require_no_input(path, "--csv", [images.file_of(row["input"])])
+            files.require_no_input(path, "--csv", [encoded.file_of(row["input"])])
             writer.writerow(_cells(row))
 
 

@@ -3,7 +3,6 @@
 from ca_keras import files
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
-from ca_keras.serving.personal import make_profile, write_profile
 
 
 def _define(values: Flags) -> None:
@@ -14,6 +13,8 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    from ca_keras.serving.personal import make_profile, write_profile
+
     files.require_no_input(values.out, "--out", [values.model, values.support])
     support = data_flags.read(values, values.support)
     profile = make_profile(values.model, support, skip_unreadable=values.skip_unreadable)

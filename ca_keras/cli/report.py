@@ -2,8 +2,8 @@
 
 from absl import flags
 
+import ca_keras as ca
 from ca_keras.cli.command import Command, Flags, Result, require
-from ca_keras.evaluation.reports import report
 
 
 def _define(values: Flags) -> None:
@@ -12,7 +12,7 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
-    page = report(values.run, values.out)
+    page = ca.report(values.run, values.out)
     return Result({"report": str(page)}, [f"Report: {page}"])
 
 

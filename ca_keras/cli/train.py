@@ -4,13 +4,9 @@ import dataclasses
 
 from absl import flags
 
+import ca_keras as ca
 from ca_keras.cli import data_flags, training_flags
 from ca_keras.cli.command import Command, Flags, Result
-from ca_keras.evaluation import baselines
-from ca_keras.evaluation.scores import evaluate
-from ca_keras.meta.scoring import spell
-from ca_keras.training.run import Run
-from ca_keras.training.trainer import train
 
 
 def _define(values: Flags) -> None:
@@ -19,11 +15,14 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
+    from ca_keras.evaluation import baselines
+    from ca_keras.meta.scoring import spell
+
     strategy = training_flags.strategy(values)
     examples = data_flags.read(values, values.data)
     with strategy.scope():
         settings = training_flags.settings(values)
-        run = train(examples, values.run, skip_unreadable=values.skip_unreadable, **settings)
+        run = ca.train(examples, values.run, skip_unreadable=values.skip_unreadable, **settings)
     summary = run.summary()
     metric = "accuracy" if examples.targets is None else "mse"
     lines = [
@@ -34,8 +33,8 @@ def _run(values: Flags, _: list[str]) -> Result:
     data = {**summary, "run": values.run, "context_plan": dataclasses.asdict(run.plan)}
     if values.baselines and strategy.extended.should_checkpoint:
         # A learner that belongs to a strategy is opened again, for this machine alone.
-        run = run if values.strategy == "default" else Run(run.path)
-        score = evaluate(run, episodes=run.settings.validation_episodes)
+        run = run if values.strategy == "default" else ca.Run(run.path)
+        score = ca.evaluate(run, episodes=run.settings.validation_episodes)
         data |= {"test": score.as_dict(), "baselines": score.as_dict()["baselines"]}
         first, *rest = baselines.lines(score)
         lines += [f"On the test split: {first}", *rest]

@@ -1,17 +1,21 @@
 """The flags of `Settings` and of distribution, which `train` and `compare` share."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 import typing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import tensorflow as tf
 from absl import flags
 
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Flags, require
 from ca_keras.errors import InputError
 from ca_keras.training.settings import Settings
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _DEFINERS: dict[Any, Any] = {
     int: flags.DEFINE_integer,
@@ -54,6 +58,8 @@ def settings(values: Flags) -> dict[str, Any]:
 
 def strategy(values: Flags) -> tf.distribute.Strategy:
     """The chosen strategy. Call this before any other use of TensorFlow."""
+    import tensorflow as tf
+
     if values.strategy == "mirrored":
         return tf.distribute.MirroredStrategy()
     if values.strategy == "default":

@@ -1,9 +1,9 @@
 """`ca-keras verify`."""
 
+import ca_keras as ca
 from ca_keras.cli.command import Command, Flags, Result, require
 from ca_keras.cli.predict import as_line
 from ca_keras.errors import log
-from ca_keras.serving.verifying import verify
 
 
 def _define(values: Flags) -> None:
@@ -11,7 +11,7 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, inputs: list[str]) -> Result:
-    found = verify(values.model, inputs)
+    found = ca.verify(values.model, inputs)
     if not found["ok"]:
         log.error(
             "Error: %s would not serve. %s Export it again.", found["path"], found["problems"][0]

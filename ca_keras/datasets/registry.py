@@ -3,13 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ca_keras import files
+from ca_keras import choices, files
 from ca_keras.data import notices
 from ca_keras.data.examples import Examples
 from ca_keras.datasets import calories, cub, energy, glyphs, grocery, mini_imagenet, omniglot, tfds
 from ca_keras.errors import InputError, require_choice
-
-NAMES = ("glyphs", "omniglot", "mini_imagenet", "cub", "calories", "energy", "grocery", "tfds:NAME")
 
 
 def load_dataset(
@@ -22,7 +20,7 @@ def load_dataset(
     """Loads a known data set, with its contexts and its published splits.
 
     Args:
-        name: One of `NAMES`.
+        name: glyphs, omniglot, mini_imagenet, cub, calories, energy, grocery or tfds:NAME.
         path: A local copy. `glyphs` needs none, and TFDS can download its own and `omniglot`.
         context: For `tfds:NAME`, the features that are contexts. For `cub`, an attribute group.
             For `calories`, a numeric column.
@@ -33,7 +31,7 @@ def load_dataset(
     folder = None if path is None else files.existing(path, "The data")
     if name.startswith("tfds:"):
         return tfds.load(name.removeprefix("tfds:"), folder, contexts)
-    require_choice("dataset", name, NAMES)
+    require_choice("dataset", name, choices.DATASETS)
     if name in ("cub", "calories"):
         notices.passed_over(contexts[1:], f"context(s), since {name} takes one")
     else:

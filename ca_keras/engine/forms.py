@@ -7,8 +7,6 @@ import tensorflow as tf
 from ca_keras.engine import kernels
 from ca_keras.engine.pure_body import PureBody
 
-EXECUTIONS = ("auto", "concurrent", "batched", "graph")
-
 _LARGEST_GPU_GROUP = 8
 # XLA differentiates loops, such as a recurrent layer's, far more slowly than a plain graph does.
 _LOOPS = {"While", "StatelessWhile", "CudnnRNNV3"}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ca_keras import choices
 from ca_keras.engine import forms
 from ca_keras.engine.pure_body import Mode, PureBody, Weights
 from ca_keras.errors import InputError, log, require_choice
@@ -41,7 +42,7 @@ class TaskRunner:
     """
 
     def __init__(self, body: PureBody, execution: str) -> None:
-        require_choice("execution", execution, forms.EXECUTIONS)
+        require_choice("execution", execution, choices.EXECUTIONS)
         self.body, self.execution = body, execution
         self.traced: dict[Hashable, Any] = {}
         self._xla_refused = False

@@ -23,12 +23,6 @@ from ca_keras.networks import (
 from ca_keras.networks.towers import Tower
 
 DEFAULT = "dinov2-small"
-FOR_CATALOGUES = "siglip2-base+dinov2-small"
-HELP = (
-    "siglip2-base, dinov2-small, dinov2-base, resnet18, resnet50, inception_v3, a keras-hub handle "
-    "or a .keras file. Join several with +. End the whole name in :fast for bfloat16, on a "
-    "processor with AMX."
-)
 FAST = ":fast"
 _SIGLIP = {"siglip2-base": "google/siglip2-base-patch16-224"}
 _DINOV2 = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}

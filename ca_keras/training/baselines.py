@@ -19,7 +19,6 @@ from ca_keras.networks import bodies, signals
 from ca_keras.training import building
 from ca_keras.training.settings import Settings
 
-NAMES = ("nearest_mean", "fine_tuned")
 _RATES = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _MOST_TUNING_EPISODES = 40
 

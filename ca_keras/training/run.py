@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ca_keras import files
+from ca_keras import choices, files
 from ca_keras.context import plan as plans
 from ca_keras.data import storage
 from ca_keras.data.examples import Examples
@@ -25,7 +25,6 @@ from ca_keras.training import baselines, checkpoints
 from ca_keras.training.settings import Settings
 
 FORMAT_VERSION = 1
-CHECKPOINTS = ("best", "last")
 DESCRIPTION, BACKBONE, TEST, SAMPLE = "run.json", "backbone.keras", "test", "train_sample"
 TRAIN, VAL, START, BASELINE = "train", "val", "initial_weights.npz", "baseline.npz"
 _RESTORE = "Restore it from a backup, or train again with another --run."
@@ -59,7 +58,7 @@ class Run:
     """
 
     def __init__(self, path: files.PathLike, checkpoint: str = "best") -> None:
-        require_choice("checkpoint", checkpoint, CHECKPOINTS)
+        require_choice("checkpoint", checkpoint, choices.CHECKPOINTS)
         self.path = files.existing(path, "The run")
         self.description = _read_description(self.path)
         self.settings: Settings = _from_fields(Settings, self.description, "settings", self.path)
@@ -185,8 +184,8 @@ class Run:
         return is_personal and self.knows_classes_of(examples)
 
     def baseline(self, name: str) -> Ordinary:
-        """One of `baselines.NAMES`. The first call for "fine_tuned" trains it."""
-        require_choice("baseline", name, baselines.NAMES)
+        """One of `choices.BASELINES`. The first call for "fine_tuned" trains it."""
+        require_choice("baseline", name, choices.BASELINES)
         if name == "nearest_mean" and name not in self._baselines:
             self._baselines[name] = baselines.nearest_mean(self.settings, self.training_sample)
         elif name not in self._baselines:

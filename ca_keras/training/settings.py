@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any
 
-from ca_keras.engine.forms import EXECUTIONS
+from ca_keras import choices
 from ca_keras.episodes import augmentation
 from ca_keras.errors import InputError, require_at_least, require_choice
-from ca_keras.networks import backbones
 
 
 def _setting(default: Any, text: str, *, least: float | None = None, among: Any = None) -> Any:
@@ -54,7 +53,7 @@ class Settings:
 
     backbone: str | None = _setting(
         None,
-        f"Learns over the cached features of a frozen network: {backbones.HELP}",
+        f"Learns over the cached features of a frozen network: {choices.BACKBONE_HELP}",
     )
     network: str = _setting(
         "conv4",
@@ -92,7 +91,7 @@ class Settings:
     execution: str = _setting(
         "auto",
         "How tasks are compiled. graph starts soonest, as it leaves XLA out.",
-        among=EXECUTIONS,
+        among=choices.EXECUTIONS,
     )
     task: str = _setting(
         "classes",

@@ -129,7 +129,9 @@ def test_upkeep_needs_no_tensorflow_and_no_backbone(own):
         for line in "rename c0/k0 tea", move, "remove tea", "undo", "list":
             name, *rest = line.split()
             assert main.run(["catalog", name, f"--catalog={sys.argv[1]}", *rest]) == 0
-            assert main.run(["catalog", name, "--help"]) == 0
+        for name in main.COMMANDS:
+            assert main.run([*name.split(), "--help"]) == 0
+        assert main.run(["train", "--ways=five"]) == 2
         assert main.run(["--help"]) == 0
         assert not {"tensorflow", "keras"} & sys.modules.keys()
     """
