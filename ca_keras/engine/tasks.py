@@ -14,6 +14,17 @@ from ca_keras.engine.pure_body import Mode, PureBody, Weights
 from ca_keras.errors import InputError, log, require_choice
 
 _MOST_AT_ONCE = 16
+# What the stock learners make of the stock bodies. XLA has all of these.
+_SURELY_COMPILED = frozenset(
+    """
+    Abs AddN AddV2 ArgMax BatchMatMulV2 BitwiseXor BroadcastGradientArgs BroadcastTo Cast ConcatV2
+    Const Conv2D Conv2DBackpropFilter Conv2DBackpropInput Equal Exp ExpandDims Fill FloorDiv
+    GatherV2 Greater GreaterEqual Identity IdentityN LeakyRelu LeakyReluGrad LogSoftmax LogicalAnd
+    Maximum Mean Mul Neg NoOp Pack Pad Placeholder Range RealDiv Relu ReluGrad Reshape Rsqrt
+    RsqrtGrad SelectV2 Shape ShapeN Square SquaredDifference Squeeze StopGradient StridedSlice
+    StridedSliceGrad Sub Sum Tile Transpose Unpack ZerosLike
+    """.split()  # noqa: SIM905
+)
 
 
 class Task(NamedTuple):
@@ -138,7 +149,9 @@ def _traced(function: Callable[..., Any], compiled: bool, specs: Any) -> Any:
 
 
 def _can_compile(traced: Any, specs: Any) -> bool:
-    """Lowering finds what XLA lacks now, and not halfway through an update."""
+    """Lowering finds what XLA lacks now, and not halfway through an update. It takes seconds."""
+    if all(operation.type in _SURELY_COMPILED for operation in traced.graph.get_operations()):
+        return True
     with tf.init_scope():
         zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
         call = tf.function(lambda *given: traced(*given), jit_compile=True, autograph=False)
