@@ -113,7 +113,7 @@ def measure(scratch: Path, products: int) -> dict[str, Any]:
     serve = tf.saved_model.load(str(scratch / "served" / "1")).signatures["serving_default"]
     recogniser = catalog.recogniser()
     found["add_one_s"] = [enrol(catalog.add, products + n, 1) for n in range(3)]
-    embed = tf.function(lambda pixels: parts.describe(recogniser.backbone, pixels))
+    embed = tf.function(lambda pixels: parts.describe_in_halves(recogniser.backbone, pixels))
     match = tf.function(
         lambda vectors, bits: recogniser.match(vectors, 2 * tf.cast(bits, "float32") - 1, 5)
     )

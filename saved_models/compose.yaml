@@ -1,6 +1,7 @@
 # docker compose -f saved_models/compose.yaml up cpu    (or: up gpu)
 x-server: &server
   ports: ["8500:8500", "8501:8501"]
+  environment: {TF_ENABLE_ONEDNN_OPTS: "1"}  # By itself it is off on many processors.
   volumes: [".:/models:ro"]
 
 services:

@@ -65,7 +65,7 @@ class Recogniser:
         self._network.assign(fit)
         # Traced once, however many signatures call it.
         self._describe = tf.function(
-            lambda pixels: parts.describe(backbone, pixels),
+            lambda pixels: parts.describe_in_halves(backbone, pixels),
             input_signature=[tf.TensorSpec([None, *self.example_shape])],
             autograph=False,
         )

@@ -19,7 +19,7 @@ from ca_keras.networks import identity, parts, precision
 from ca_keras.networks.cache import Cache
 from ca_keras.networks.replicas import Replicas
 
-_BATCH, _CHUNK = 4, 64
+_BATCH, _CHUNK = 8, 64
 # Each network's cache key, with a checksum of the weights that it had then.
 _KEYS: "weakref.WeakKeyDictionary[keras.Model, tuple[list[bytes], str, np.ndarray]]" = (
     weakref.WeakKeyDictionary()

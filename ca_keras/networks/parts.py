@@ -5,6 +5,7 @@ part for itself and to read the patches.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -62,6 +63,29 @@ def describe(backbone: keras.Model, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Te
         features.append(tf.cast(vector, tf.float32))
         bits = sketch[0] > 0 if sketch else bits
     return tf.concat(features, axis=1), bits
+
+
+def describe_in_halves(backbone: keras.Model, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`describe`, as a graph that runs two halves of the photos at once.
+
+    Each half then has work for the cores that wait between the other's operations.
+    """
+    count = tf.shape(pixels)[0]
+    half = (count + 1) // 2
+
+    def one(index: tf.Tensor, *arrays: tf.TensorArray) -> list[Any]:
+        found = describe(backbone, pixels[index * half : (index + 1) * half])
+        return [index + 1, *(a.write(index, x) for a, x in zip(arrays, found, strict=True))]
+
+    halves = tf.clip_by_value(count, 1, 2)
+    sketched = patch_part(backbone)
+    shapes = backbone.output_shape, sketched.output_shape[1] if sketched else (None, 0, 0)
+    arrays = (
+        tf.TensorArray(dtype, halves, element_shape=shape, infer_shape=False)
+        for dtype, shape in zip((tf.float32, tf.bool), shapes, strict=True)
+    )
+    _, features, bits = tf.while_loop(lambda index, *_: index < halves, one, [0, *arrays])
+    return features.concat(), bits.concat()
 
 
 def _has_patches(network: keras.Model) -> bool:

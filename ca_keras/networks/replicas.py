@@ -79,7 +79,7 @@ class Replicas:
 
         def run(*batches: tf.Tensor) -> Sequence[tuple[tf.Tensor, tf.Tensor]]:
             found = strategy.run(
-                lambda pixels: parts.describe(model, pixels), [self._each(batches)]
+                lambda pixels: parts.describe_in_halves(model, pixels), [self._each(batches)]
             )
             return strategy.experimental_local_results(found)
 

@@ -107,4 +107,5 @@ def serving_command(to: files.PathLike) -> str:
     source = [] if is_remote else ["-v", f"{place}:/models/{name}:ro"]
     flags = [f"--model_base_path={place}"] if is_remote else []
     docker = ["docker", "run", "--rm", "-p", "8500:8500", "-p", "8501:8501", *source]
+    docker += ["-e", "TF_ENABLE_ONEDNN_OPTS=1"]  # By itself it is off on many processors.
     return shlex.join([*docker, "-e", f"MODEL_NAME={name}", SERVER_IMAGE, *flags])

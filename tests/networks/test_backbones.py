@@ -4,6 +4,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import ca_keras as ca
 from ca_keras.networks import backbones, colours, parts, scaling
@@ -41,6 +42,20 @@ def test_joined_backbones_keep_their_parts_in_a_file(siglip, tmp_path):
     assert np.sum(features**2) == pytest.approx(2)
     with pytest.raises(ca.InputError, match="must take the same images"):
         ca.load_backbone(f"{siglip}+{tmp_path}/own.keras", 32)
+
+
+@pytest.mark.parametrize("has_patches", [True, False])
+def test_halves_give_what_the_whole_batch_does(has_patches, siglip):
+    backbone = ca.load_backbone(siglip, 16) if has_patches else helpers.backbone()
+    halved = tf.function(
+        lambda pixels: parts.describe_in_halves(backbone, pixels),
+        input_signature=[tf.TensorSpec(backbone.input_shape)],
+    )
+    for count in (1, 2, 5):
+        pixels = np.random.default_rng(count).random((count, 16, 16, 3), np.float32)
+        for found, whole in zip(halved(pixels), parts.describe(backbone, pixels), strict=True):
+            assert found.shape == whole.shape
+            np.testing.assert_allclose(found, whole, atol=1e-5)
 
 
 def test_a_preset_gets_the_scaling_that_is_published_with_it(tmp_path):

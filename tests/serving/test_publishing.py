@@ -35,6 +35,7 @@ def test_a_version_may_have_leading_zeros_as_serving_allows(tmp_path):
 def test_the_servers_command_mounts_a_folder_that_is_given_as_a_url(tmp_path):
     command = exporting.serving_command(f"file://{tmp_path}/shop")
     assert f"-v {tmp_path}/shop:/models/shop:ro" in command
+    assert "-e TF_ENABLE_ONEDNN_OPTS=1" in command
 
 
 def test_nothing_is_visible_until_it_has_been_checked(regressor, tmp_path, monkeypatch):
