@@ -1,9 +1,10 @@
-"""Outer steps per second beside PyTorch, each form in a process of its own, timed in turns."""
+"""Outer steps per second beside PyTorch and JAX, timed in turns."""
 
+import functools
+import importlib
 import multiprocessing
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from absl import app, flags
 
 from benchmarks import recording
 from benchmarks import speed_rows as rows
-from benchmarks.speed_rows import ROWS, Row
+from benchmarks.speed_rows import COMPILED, EAGER, ROWS, Row
+from benchmarks.turns import Rival, Work, rate
 
 OURS, PLAIN = "ca_keras", "plain graph"
-PEERS = ("higher", "func loop", "func vmap")
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("rows", [str(n + 1) for n in range(len(ROWS))], "Which rows to run.")
 flags.DEFINE_list("parts", ["check", "time"], "Compares gradients in float64, and times.")
+flags.DEFINE_list("peers", [*EAGER, *COMPILED], "The forms to time beside ours.")
 flags.DEFINE_integer("rounds", 3, "Turns for each form.")
 flags.DEFINE_float("seconds", 1.5, "The least length of a turn.")
 
@@ -30,13 +32,29 @@ def new_learner(row: Row, execution: str) -> Any:
     import ca_keras as ca
 
     keras.utils.set_random_seed(0)
-    _, *blocks = ca.conv4(row.shape, row.filters, pool=row.pool).layers  # Not the standardising.
+    if row.is_temporal:
+        blocks = temporal_layers(row)
+    else:
+        _, *blocks = ca.conv4(row.shape, row.filters, pool=row.pool).layers  # No standardising.
     body = keras.Sequential([keras.Input(row.shape), *blocks])
     shared = {"ways": rows.WAYS, "inner_steps": rows.INNER_STEPS, "execution": execution}
     if row.reptile:
         own = {"inner_rate": rows.REPTILE_RATE, "inner_batch": rows.REPTILE_BATCH}
         return ca.Reptile(body, keep_adam_state=False, **own, **shared)
     return ca.MAML(body, inner_rate=rows.INNER_RATE, **shared)
+
+
+def temporal_layers(row: Row) -> list[Any]:
+    """The temporal network without its fixed statistics, and without its noise."""
+    from keras import layers
+
+    convolutions = (
+        layers.Conv2D(row.filters // 2, (2 * stride + 1, 1), (stride, 1), "same", activation="relu")
+        for stride in rows.TEMPORAL_STRIDES
+    )
+    dense = (layers.Dense(row.filters, activation="relu") for _ in range(2))
+    shaped = layers.Reshape((row.shape[0], 1, row.shape[1]))
+    return [shaped, *convolutions, layers.GlobalAveragePooling2D(), *dense]
 
 
 def new_job(row: Row) -> dict[str, Any]:
@@ -87,8 +105,6 @@ def exact_gaps(row: Row) -> dict[str, float]:
     """
     import keras
 
-    from benchmarks.torch_peers import contender
-
     keras.config.set_floatx("float64")
     keras.config.set_dtype_policy("float64")
     job = new_job(row)
@@ -98,7 +114,8 @@ def exact_gaps(row: Row) -> dict[str, float]:
     }
     job["mini_batches"] = job["mini_batches"][:2]
     ours = our_contender(PLAIN, row, job)[0]()
-    return {form: gap(contender(form, row, job)[0](), ours) for form in PEERS}
+    # `torch.compile` runs the code of "func loop", and compiling it again would take minutes.
+    return {f: gap(contender_for(f)(f, row, job)[0](), ours) for f in (*EAGER, "jax")}
 
 
 def gap(first: list[np.ndarray], second: list[np.ndarray]) -> float:
@@ -107,71 +124,53 @@ def gap(first: list[np.ndarray], second: list[np.ndarray]) -> float:
     return float(f"{np.linalg.norm(a - b) / np.linalg.norm(b):.1g}")
 
 
-def contend(form: str, row: Row, job: dict[str, Any], pipe: Connection) -> None:
-    """Sends the meta-gradient and the time to it, then a rate for each turn, then peak memory."""
-    if form in PEERS:
-        import torch
+def contender_for(form: str) -> Callable[..., tuple[Callable, Callable]]:
+    """Imports a form's library, and gives its `contender`."""
+    if form in (OURS, PLAIN):
+        importlib.import_module("ca_keras.api")
+        return our_contender
+    module = "jax_peer" if form == "jax" else "torch_peers"
+    return importlib.import_module(f"benchmarks.{module}").contender
 
-        from benchmarks.torch_peers import contender
-    else:
-        import ca_keras.api  # noqa: F401
 
-        contender = our_contender
-    started = time.perf_counter()
+def prepare(form: str, row: Row, job: dict[str, Any]) -> tuple[Any, Work]:
+    """The meta-gradient and the time to it, and the step for each number of PyTorch's threads."""
+    contender, started = contender_for(form), time.perf_counter()
     gradient, step = contender(form, row, job)
-    pipe.send((gradient(), time.perf_counter() - started))
-    while turn := pipe.recv():
-        if form in PEERS:
-            torch.set_num_threads(turn[0])
-        pipe.send(rows.META_BATCH * rate(step, turn[1]))
-    pipe.send(recording.megabytes("VmHWM"))
+    report = gradient(), time.perf_counter() - started
+    if form not in EAGER:
+        return report, {0: step}
+    import torch
 
+    def step_on(threads: int) -> None:
+        torch.set_num_threads(threads)
+        step()
 
-def rate(function: Callable[[], object], seconds: float) -> float:
-    """Calls per second."""
-    started, calls = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds:
-        function()
-        calls += 1
-    return calls / (time.perf_counter() - started)
+    counts = range(1, multiprocessing.cpu_count() + 1)
+    return report, {count: functools.partial(step_on, count) for count in counts}
 
 
 def measure(row: Row) -> dict[str, Any]:
     """One row of the table."""
-    job, spawn = new_job(row), multiprocessing.get_context("spawn")
-    pipes, found, gradients = {}, {}, {}
-    for form in (OURS, *[PLAIN] * (row is ROWS[0]), *PEERS):
-        pipes[form], theirs = spawn.Pipe()
-        spawn.Process(target=contend, args=(form, row, job, theirs), daemon=True).start()
-        theirs.close()
-        gradients[form], first = pipes[form].recv()
-        found[form] = {
-            "first_step_s": round(first, 1),
-            "gap": gap(gradients[form], gradients[OURS]),
-        }
-        assert found[form]["gap"] <= 0.1, f"{form} computes another gradient."
-    threads = range(1, multiprocessing.cpu_count() + 1)
-    turns: dict[Any, list[float]] = {
-        (form, count): [] for form in pipes for count in (threads if form in PEERS else [0])
-    }
+    job, forms = new_job(row), (OURS, *[PLAIN] * (row is ROWS[0]), *FLAGS.peers)
+    rivals, found = {form: Rival(prepare, form, row, job) for form in forms}, {}
+    for form, rival in rivals.items():
+        distance = gap(rival.report[0], rivals[OURS].report[0])
+        found[form] = {"first_step_s": round(rival.report[1], 1), "gap": distance}
+        assert distance <= 0.1, f"{form} computes another gradient."
     square, matmul = np.ones((2048, 2048), np.float32), []
     for _ in range(FLAGS.rounds):
-        for (form, count), rates in turns.items():
-            pipes[form].send((count, FLAGS.seconds))
-            rates.append(pipes[form].recv())
+        for rival in rivals.values():
+            rival.take_turn(FLAGS.seconds)
         matmul.append(2 * len(square) ** 3 * rate(lambda: square @ square, 0.5))
         time.sleep(0.3)  # Until BLAS's threads stop spinning.
-    for form, pipe in pipes.items():
-        count, rates = max(
-            ((c, r) for (f, c), r in turns.items() if f == form), key=lambda p: np.median(p[1])
-        )
-        pipe.send(None)
+    for form, rival in rivals.items():
+        threads, steps = rival.best()
+        rates = rows.META_BATCH * np.sort(steps)
         share = float(np.median(rates) * row.operations() / max(matmul))
-        found[form] |= {"tasks_per_second": np.round(sorted(rates), 1).tolist(), "threads": count}
-        found[form] |= {"peak_mb": pipe.recv(), "share_of_matmul": round(share, 2)}
-    medians = {form: np.median(entry["tasks_per_second"]) for form, entry in found.items()}
-    ratio = round(float(medians[OURS] / max(medians[form] for form in PEERS)), 2)
-    return {"ratio": ratio, "matmul_gflops": round(max(matmul) / 1e9), **found}
+        found[form] |= {"tasks_per_second": rates.round(1).tolist(), "threads": threads}
+        found[form] |= {"peak_mb": rival.end(), "share_of_matmul": round(share, 2)}
+    return {"matmul_gflops": round(max(matmul) / 1e9), **found}
 
 
 def main(_: list[str]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.speed_rows import EAGER
 from benchmarks.tabling import Rows, records, table
 
 _FORMS = {
@@ -21,6 +22,12 @@ def _rate(entry: dict[str, Any]) -> str:
     return "{} ({}–{})".format(*spelled)
 
 
+def _ratio(row: dict[str, Any], peers: tuple[str, ...]) -> float:
+    """Our median rate over the fastest peer's."""
+    ours, *others = (np.median(row[form]["tasks_per_second"]) for form in ("ca_keras", *peers))
+    return ours / max(others)
+
+
 def _start(entry: dict[str, Any]) -> str:
     return f"{entry['first_step_s']:.0f} s, {entry['peak_mb']:,}"
 
@@ -30,7 +37,7 @@ def speed() -> Rows:
     yield "Workload", *_FORMS.values(), "Ratio to the fastest", "Share of the matmul rate"
     for title, row in records("speed").items():
         share = f"{row['ca_keras']['share_of_matmul']:.0%}"
-        yield title, *(_rate(row[form]) for form in _FORMS), f"{row['ratio']:.1f}×", share
+        yield title, *(_rate(row[form]) for form in _FORMS), f"{_ratio(row, EAGER):.1f}×", share
 
 
 @table

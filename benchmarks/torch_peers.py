@@ -1,4 +1,4 @@
-"""The same meta-gradients in PyTorch: with `higher`, and with `torch.func`, looped and mapped."""
+"""The same meta-gradients in PyTorch: by `higher`, or `torch.func` looped, mapped or compiled."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from benchmarks.speed_rows import INNER_RATE, INNER_STEPS, REPTILE_BATCH, REPTILE_RATE, Row
 
-FORMS = ("higher", "func loop", "func vmap")
 Tensors = dict[str, torch.Tensor]
 
 
@@ -52,9 +51,41 @@ class Conv4(nn.Module):
         return [(t.permute(2, 3, 1, 0) if t.ndim == 4 else t).numpy() for t in found]
 
 
+class Temporal(nn.Module):
+    """Strided convolutions over time, their mean, and two dense layers. It acts as `Conv4` does."""
+
+    def __init__(self, weights: list[np.ndarray]) -> None:
+        super().__init__()
+        kernels = (torch.tensor(array) for array in weights[::2])
+        self.kernels = nn.ParameterList(
+            k[:, 0].permute(2, 1, 0).contiguous() if k.ndim == 4 else k for k in kernels
+        )
+        self.biases = nn.ParameterList(torch.tensor(array) for array in weights[1::2])
+
+    def forward(self, support: torch.Tensor, queries: torch.Tensor | None = None) -> torch.Tensor:
+        """See `Conv4`."""
+        x = (support if queries is None else queries).transpose(1, 2)
+        *convolutions, first, second, head = zip(self.kernels, self.biases, strict=True)
+        for kernel, bias in convolutions:
+            stride = kernel.shape[2] // 2
+            padding = stride + 1 + (-x.shape[2]) % stride
+            x = functional.pad(x, (padding // 2, padding - padding // 2))
+            x = torch.relu(functional.conv1d(x, kernel, bias, stride))
+        x = x.mean(2)
+        for kernel, bias in (first, second):
+            x = torch.relu(x @ kernel + bias)
+        return x @ head[0] + head[1]
+
+    def in_keras_order(self, values: Tensors) -> list[np.ndarray]:
+        """See `Conv4`."""
+        names = [f"{kind}.{i}" for i in range(len(self.biases)) for kind in ("kernels", "biases")]
+        found = (values[name].detach() for name in names)
+        return [(t.permute(2, 1, 0) if t.ndim == 3 else t).numpy() for t in found]
+
+
 def contender(form: str, row: Row, job: dict[str, Any]) -> tuple[Callable, Callable]:
     """Returns a function for the meta-gradient, and one for a whole outer step."""
-    net = Conv4(job["weights"], row.pool)
+    net = Temporal(job["weights"]) if row.is_temporal else Conv4(job["weights"], row.pool)
     fields = ("support_inputs", "support_targets", "query_inputs", "query_targets")
     batch = [torch.tensor(job["batch"][name]) for name in fields]
     batch[1], batch[3] = batch[1].argmax(-1), batch[3].argmax(-1)
@@ -68,6 +99,8 @@ def contender(form: str, row: Row, job: dict[str, Any]) -> tuple[Callable, Calla
         one_task = _reptile_plain if row.reptile else _maml_higher
     else:
         one_task = _reptile_func if row.reptile else _maml_func
+    if form == "torch.compile":
+        one_task = torch.compile(one_task, fullgraph=True)
 
     def gradient() -> Tensors:
         if form == "func vmap":
@@ -88,7 +121,7 @@ def _is_adapted(name: str) -> bool:
     return not name.startswith(("scales", "offsets"))
 
 
-def _maml_higher(net: Conv4, *task: torch.Tensor) -> Tensors:
+def _maml_higher(net: nn.Module, *task: torch.Tensor) -> Tensors:
     x, y, query_x, query_y = task
     named = dict(net.named_parameters())
     inner = torch.optim.SGD([p for name, p in named.items() if _is_adapted(name)], INNER_RATE)
@@ -99,11 +132,11 @@ def _maml_higher(net: Conv4, *task: torch.Tensor) -> Tensors:
         return dict(zip(named, torch.autograd.grad(loss, list(named.values())), strict=True))
 
 
-def _loss(net: Conv4, weights: Tensors, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
+def _loss(net: nn.Module, weights: Tensors, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(torch.func.functional_call(net, weights, inputs), y)
 
 
-def _maml_func(net: Conv4, *task: torch.Tensor) -> Tensors:
+def _maml_func(net: nn.Module, *task: torch.Tensor) -> Tensors:
     x, y, query_x, query_y = task
 
     def query_loss(start: Tensors) -> torch.Tensor:
@@ -122,7 +155,7 @@ def _balanced(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(logits, labels, reduction="none") @ shares / shares.sum()
 
 
-def _reptile_plain(net: Conv4, inputs: torch.Tensor, labels: torch.Tensor) -> Tensors:
+def _reptile_plain(net: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> Tensors:
     """Reptile needs no derivative through its steps, so `higher`'s place goes to plain PyTorch."""
     start = {name: value.detach().clone() for name, value in net.named_parameters()}
     optimiser = torch.optim.Adam(net.parameters(), REPTILE_RATE, (0.0, 0.999), fused=True)
@@ -135,7 +168,7 @@ def _reptile_plain(net: Conv4, inputs: torch.Tensor, labels: torch.Tensor) -> Te
     return difference
 
 
-def _reptile_func(net: Conv4, inputs: torch.Tensor, labels: torch.Tensor) -> Tensors:
+def _reptile_func(net: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> Tensors:
     assert inputs.shape[1] == REPTILE_BATCH
     start = {name: value.detach() for name, value in net.named_parameters()}
     weights, second = dict(start), dict.fromkeys(start, 0.0)

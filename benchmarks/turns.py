@@ -1,0 +1,64 @@
+"""Timing rivals in alternating turns, each in a process of its own."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Hashable, Mapping
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from benchmarks import recording
+
+Work = Mapping[Hashable, Callable[[], object]]
+_SPINNING_SECONDS = 0.2
+
+
+class Rival:
+    """A process that has called `prepare`, which returns a report and the functions to time.
+
+    Attributes:
+        report: What `prepare` reported.
+        rates: Each function's calls per second, in each turn so far.
+    """
+
+    def __init__(self, prepare: Callable[..., tuple[Any, Work]], *arguments: Any) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._pipe, theirs = spawn.Pipe()
+        spawn.Process(target=_serve, args=(theirs, prepare, arguments), daemon=True).start()
+        theirs.close()
+        self.report, names = self._pipe.recv()
+        self.rates: dict[Any, list[float]] = {name: [] for name in names}
+
+    def take_turn(self, seconds: float) -> None:
+        """Times each function for at least so long."""
+        for name, rates in self.rates.items():
+            self._pipe.send((name, seconds))
+            rates.append(self._pipe.recv())
+        time.sleep(_SPINNING_SECONDS)  # Until its threads let go of the cores.
+
+    def best(self) -> tuple[Any, list[float]]:
+        """The function with the highest median rate, and its rates."""
+        return max(self.rates.items(), key=lambda item: np.median(item[1]))
+
+    def end(self) -> int:
+        """Ends the process, and gives its peak megabytes."""
+        self._pipe.send(None)
+        return self._pipe.recv()
+
+
+def rate(function: Callable[[], object], seconds: float) -> float:
+    """Calls per second."""
+    started, calls = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds:
+        function()
+        calls += 1
+    return calls / (time.perf_counter() - started)
+
+
+def _serve(pipe: Connection, prepare: Callable[..., tuple[Any, Work]], arguments: tuple) -> None:
+    report, work = prepare(*arguments)
+    pipe.send((report, list(work)))
+    while turn := pipe.recv():
+        pipe.send(rate(work[turn[0]], turn[1]))
+    pipe.send(recording.megabytes("VmHWM"))
