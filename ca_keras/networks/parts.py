@@ -79,7 +79,10 @@ def describe_in_halves(backbone: keras.Model, pixels: tf.Tensor) -> tuple[tf.Ten
 
     halves = tf.clip_by_value(count, 1, 2)
     sketched = patch_part(backbone)
-    shapes = backbone.output_shape, sketched.output_shape[1] if sketched else (None, 0, 0)
+    shapes = (
+        (None, sum(widths_of(backbone))),
+        sketched.output_shape[1] if sketched else (None, 0, 0),
+    )
     arrays = (
         tf.TensorArray(dtype, halves, element_shape=shape, infer_shape=False)
         for dtype, shape in zip((tf.float32, tf.bool), shapes, strict=True)
