@@ -47,11 +47,11 @@ flags.DEFINE_string("data", None, "The Omniglot folder. Without it, only the tab
 flags.DEFINE_string("out", "runs/context", "The folder for the runs.")
 flags.DEFINE_list("settings", ["5"], f"Numbers of alphabets, or: {', '.join(PLANTED)}.")
 flags.DEFINE_list("learners", ["maml", "maml++", "reptile"], "The learners.")
-flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.join(VARIANTS)}.")
+flags.DEFINE_list("variants", ["default"], f"Each runs with its rival: {', '.join(VARIANTS)}.")
 flags.DEFINE_list("seeds", ["0"], "The splits.")
 flags.DEFINE_integer("iterations", 1000, "For each run.")
 flags.DEFINE_bool("tuning", False, "Uses the reserved alphabets.")
-flags.DEFINE_enum("against", "baseline", VARIANTS, "Prints gains over this one, where it was run.")
+flags.DEFINE_enum("against", "baseline", VARIANTS, "The rival, over which gains are printed.")
 
 
 def recorded(omniglot: ca.Examples, key: str) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def main(_: list[str]) -> None:
         for seed, setting, learner, variant in itertools.product(*lists):
             part = "reserved" if FLAGS.tuning else "final"
             key = f"{part}/{setting}/{learner}/{FLAGS.iterations}/{variant}/{seed}"
-            for other in pair_of(key, recorded(omniglot, key)):
+            for other in pair_of(key, recorded(omniglot, key), FLAGS.against):
                 recorded(omniglot, other)
     print_table(recording.read("context"), FLAGS.against)
 

@@ -56,10 +56,10 @@ def sibling(key: str, variant: str) -> str:
     return "/".join([*group, variant, seed])
 
 
-def pair_of(key: str, entry: Entry) -> list[str]:
+def pair_of(key: str, entry: Entry, against: str = "baseline") -> list[str]:
     """The keys of the two runs whose difference is an entry's gain. Empty if they are one run."""
-    own, baseline = _run_behind(key, entry), _rival(key, "baseline")
-    return [] if own == baseline else [own, baseline]
+    own, rival = _run_behind(key, entry), _rival(key, against)
+    return [] if own == rival else [own, rival]
 
 
 def gain(results: dict[str, Entry], group: str, against: str = "baseline") -> Gain:

@@ -4,6 +4,15 @@ from benchmarks import context_gains
 from benchmarks.context_gains import FIRST_PLANTED, Gain
 from benchmarks.tabling import LEARNERS, Rows, records, signed, table
 
+# As chosen on reserved alphabets.
+_BEST_AUGMENTATIONS = {
+    "tint": "colour",
+    "texture": "noise",
+    "stroke": "thicken",
+    "slant": "warp",
+    "stripes": "mixed",
+}
+
 
 def _gain(setting: str, variant: str, learner: str = "maml", against: str = "baseline") -> Gain:
     group = f"final/{setting}/{learner}/1000/{variant}"
@@ -25,6 +34,14 @@ def colour() -> Rows:
     for learner, name in LEARNERS.items():
         found = _gain("tint", "default", learner, against="colour")
         yield name, *(f"{level:.1f}" for level in found.levels()), found
+
+
+@table
+def augmented() -> Rows:
+    yield "Shortcut", "Best augmentation", "With that alone", "With labels too", "Gain from labels"
+    for kind, name in _BEST_AUGMENTATIONS.items():
+        if len((found := _gain(kind, f"{name}_and_labels", against=name)).by_split) > 1:
+            yield f"`{kind}`", f"`{name}`", *(f"{level:.1f}" for level in found.levels()), found
 
 
 @table

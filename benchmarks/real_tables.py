@@ -33,9 +33,25 @@ def gain(regime: str, variant: str, names: list[str], against: str = "baseline")
 
 def _row(regime: str, variant: str, against: str = "baseline") -> list[object]:
     """Each set's gain and their mean, or nothing unless all have run on several splits."""
-    if len((mean := gain(regime, variant, list(SETS), against)).by_split) < 2:
+    if len((mean := gain(regime, variant, _sets(regime), against)).by_split) < 2:
         return []
-    return [*(gain(regime, variant, [name], against).mean() for name in SETS), mean]
+    gains = {name: gain(regime, variant, [name], against).mean() for name in _sets(regime)}
+    return [*(gains.get(name, "") for name in SETS), mean]
+
+
+def _sets(regime: str) -> list[str]:
+    """The other sets have two contexts, so training would be left with one."""
+    return ["covers", "office"] if regime == "unseen" else list(SETS)
+
+
+def _levels(regime: str) -> list[str]:
+    """The baseline's accuracy on each set, and their mean."""
+    runs = records("real_contexts").items()
+    levels = [
+        100 * np.mean([run["accuracy"] for key, run in runs if f"/{regime}/{n}/baseline/" in key])
+        for n in SETS
+    ]
+    return [f"{level:.1f}" for level in [*levels, np.mean(levels)]]
 
 
 @table
@@ -45,22 +61,19 @@ def real_gains() -> Rows:
         "confounded": "Each class in one context",
         "crossed": "Each class in all contexts",
         "shuffled": "Confounded, with the labels shuffled",
+        "unseen": "Confounded, and tested with a context that training never saw",
     }.items():
         if cells := _row(regime, "default"):
-            mean = gain(regime, "default", list(SETS))
-            acted = f"{len(mean.pairs)} of {len(mean.by_split) * len(SETS)}"
+            mean = gain(regime, "default", _sets(regime))
+            acted = f"{len(mean.pairs)} of {len(mean.by_split) * len(_sets(regime))}"
             yield f"{title} (`{regime}`)", *cells, acted
 
 
 @table
 def real_parts() -> Rows:
     yield "Confounded training (`--variants`)", *SETS.values(), "Mean"
-    runs = records("real_contexts").items()
-    levels = [
-        100 * np.mean([run["accuracy"] for key, run in runs if f"/confounded/{n}/baseline/" in key])
-        for n in SETS
-    ]
-    yield "Accuracy of the baseline", *(f"{level:.1f}" for level in [*levels, np.mean(levels)])
+    yield "Accuracy of the baseline", *_levels("confounded")
+    yield "The same, had training been crossed", *_levels("crossed")
     for variant, title in {
         "erase": "Erasing",
         "within": "Episodes within contexts",

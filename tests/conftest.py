@@ -2,14 +2,15 @@ import os
 import tarfile
 from pathlib import Path
 
-# As the commands do, so that they round as the tests do.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
 import pytest
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 import ca_keras as ca
 from tests import helpers
+
+# The commands would turn oneDNN on, and must round as this process does.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(IsMklEnabled()))
 
 # Two logical devices, for the tests of tf.distribute.
 tf.config.set_logical_device_configuration(
