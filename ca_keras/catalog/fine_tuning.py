@@ -22,7 +22,7 @@ def fine_tune(backbone: keras.Model, photos: Examples, epochs: int, seed: int) -
             "Add photos, or drop --fine_tune_epochs."
         )
     if precision.is_reduced(backbone):
-        raise InputError("bfloat16 is too coarse to fine-tune. Drop :fast, or --fine_tune_epochs.")
+        raise InputError("Integer weights cannot be fine-tuned. Drop :fast, or --fine_tune_epochs.")
     if not backbone.trainable_weights:
         raise InputError("The backbone has no trainable weights. Drop --fine_tune_epochs.")
     photos = photos.decoded(backbone.input_shape[1:])

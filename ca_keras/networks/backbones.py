@@ -37,18 +37,18 @@ def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> kera
             keras-hub handle or preset folder; a folder with a SigLIP checkpoint; or a `.keras` file
             whose model takes pixels in [0, 1]. A feature map is averaged. Several names joined by
             "+" give their features side by side. With ":fast" at the very end, the SigLIP and
-            DINOv2 networks among them multiply in bfloat16.
+            DINOv2 networks among them multiply in 8-bit integers.
         image_size: The side of the input, unless a `.keras` model fixes it.
     """
     text = str(name)
-    products = "bfloat16" if text.endswith(FAST) and not os.path.exists(text) else "float32"
-    text = text.removesuffix(FAST) if products == "bfloat16" else text
+    fast = text.endswith(FAST) and not os.path.exists(text)
+    text = text.removesuffix(FAST) if fast else text
     with _in_full_precision():
         names = [text] if os.path.exists(text) else [piece.strip() for piece in text.split("+")]
         if any(piece.endswith(FAST) and not os.path.exists(piece) for piece in names):
             raise InputError(f"Write {FAST} once, at the very end of the backbone's name {name}.")
-        backbone = parts.join([_single(piece, image_size, products) for piece in names])
-    if products == "bfloat16" and not precision.is_reduced(backbone):
+        backbone = parts.join([_single(piece, image_size, fast) for piece in names])
+    if fast and not precision.is_reduced(backbone):
         raise InputError(
             f"{text} has no fast form, which only SigLIP and DINOv2 have. Drop {FAST}."
         )
@@ -78,7 +78,7 @@ def inception_v3(image_size: int, weights: str | None = "imagenet") -> keras.Mod
     return keras.Sequential([keras.Input(shape), layers.Rescaling(2, -1), network], name="backbone")
 
 
-def _single(name: str, image_size: int, products: str) -> keras.Model:
+def _single(name: str, image_size: int, fast: bool) -> keras.Model:
     """One network, from pixels to its features or to `[features, patches]`."""
     if name.lower().endswith(".keras"):
         return as_backbone(loading.load(name), image_size)
@@ -87,11 +87,11 @@ def _single(name: str, image_size: int, products: str) -> keras.Model:
     pixels = keras.Input((image_size, image_size, 3))
     with _fetching(name):
         if name in _DINOV2:
-            tower = towers.dinov2(_downloaded(_DINOV2[name]), scaling.imagenet()(pixels), products)
+            tower = towers.dinov2(_downloaded(_DINOV2[name]), scaling.imagenet()(pixels), fast)
             return _dinov2(tower, pixels)
         if name in _SIGLIP or towers.is_siglip(Path(name)):
             folder = _downloaded(_SIGLIP[name]) if name in _SIGLIP else Path(name)
-            return _siglip(towers.siglip(folder, layers.Rescaling(2, -1)(pixels), products), pixels)
+            return _siglip(towers.siglip(folder, layers.Rescaling(2, -1)(pixels), fast), pixels)
         return _from_keras_hub(_HANDLES.get(name, name), pixels)
 
 

@@ -1,35 +1,34 @@
-"""Backbones that multiply in bfloat16: how closely they repeat themselves, and where they gain."""
+"""Backbones that multiply in integers: how closely they repeat themselves, and where they gain."""
 
 import functools
-import os
 from pathlib import Path
 
 import keras
 
-from ca_keras import devices
 from ca_keras.errors import log
+from ca_keras.networks import integers
 
-_ROUNDING = 0.05
+# A last bit that differs between processors flips some integers, and later blocks spread that.
+ROUNDING = 0.25
 _PROCESSOR = Path("/proc/cpuinfo")
 
 
-def is_reduced(network: keras.Model) -> bool:
-    """Whether any of the network's weights are bfloat16."""
-    return any(weight.dtype == "bfloat16" for weight in network.weights)
+def is_reduced(network: keras.Layer) -> bool:
+    """Whether any of the network's blocks multiply in integers."""
+    inner = network.layers if isinstance(network, keras.Model) else ()
+    return isinstance(network, integers.IntegerBlock) or any(map(is_reduced, inner))
 
 
 def rounding(network: keras.Model, in_float32: float) -> float:
     """The share of their size by which two computations of the same features may differ."""
-    return max(_ROUNDING, in_float32) if is_reduced(network) else in_float32
+    return ROUNDING if is_reduced(network) else in_float32
 
 
 @functools.cache
 def warn_if_slow() -> None:
-    """Says once that bfloat16 will be emulated here."""
-    flags = _PROCESSOR.read_text().split() if _PROCESSOR.exists() else []
-    has_units = not {"amx_bf16", "avx512_bf16"}.isdisjoint(flags)
-    if not (devices.gpus() or (has_units and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0")):
+    """Says once that this processor lacks the instructions for integer products."""
+    if not (integers.HAS_KERNEL and "_vnni" in _PROCESSOR.read_text()):
         log.warning(
-            "This backbone multiplies in bfloat16, which needs oneDNN and a processor with AMX or "
-            "AVX-512 BF16. Here it is emulated, and much slower than the same name without :fast."
+            "This backbone multiplies in 8-bit integers, which needs Linux and an x86 processor "
+            "with VNNI. Here it is no faster than the same name without :fast, and less exact."
         )

@@ -11,7 +11,7 @@ import numpy as np
 from keras import layers, ops
 
 from ca_keras.errors import InputError
-from ca_keras.networks import transformer
+from ca_keras.networks import integers, transformer
 
 FILES = ("config.json", "model.safetensors")
 # What `transformers` assumes where a SigLIP configuration is silent.
@@ -40,7 +40,7 @@ def is_siglip(folder: Path) -> bool:
     return config.is_file() and json.loads(config.read_bytes()).get("model_type") == "siglip"
 
 
-def siglip(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -> Tower:
+def siglip(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower:
     """The image tower of SigLIP (Zhai et al., 2023) or SigLIP 2, on pixels in [-1, 1]."""
     config, whole = _opened(folder)
     config = {**_SIGLIP_BASE, **config["vision_config"]}
@@ -50,14 +50,14 @@ def siglip(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -
 
     places = read("embeddings.position_embedding.weight")
     tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embedding"), places, 0)
-    sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True, "products": products}
+    sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True}
     attention = (f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))
     parts = "layer_norm1", *attention, "layer_norm2", "mlp.fc1", "mlp.fc2"
     blocks = (
         _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
         for index in range(config["num_hidden_layers"])
     )
-    patches, norm = _encoded(tokens, blocks, **sizes), transformer.layer_norm()
+    patches, norm = _encoded(tokens, blocks, fast=fast, **sizes), transformer.layer_norm()
     tokens = _applied(norm, patches[-1], _pairs(read, "post_layernorm"))
     kernels = np.split(read("head.attention.in_proj_weight").T, 3, axis=1)
     biases = np.split(read("head.attention.in_proj_bias"), 3)
@@ -69,7 +69,7 @@ def siglip(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -
     return Tower(_applied(pooling, tokens, weights), patches, norm)
 
 
-def dinov2(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -> Tower:
+def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower:
     """DINOv2 (Oquab et al., 2023), on pixels that are normalised as ImageNet's."""
     config, read = _opened(folder)
     places = read("embeddings.position_embeddings")[0].copy()
@@ -90,21 +90,41 @@ def dinov2(folder: Path, pixels: keras.KerasTensor, products: str = "float32") -
         return weights
 
     blocks = (block(f"encoder.layer.{index}") for index in range(config["num_hidden_layers"]))
-    stages = _encoded(tokens, blocks, config["num_attention_heads"], products=products)
+    stages = _encoded(tokens, blocks, config["num_attention_heads"], fast=fast)
     norm = transformer.layer_norm()
     summary = _applied(norm, stages[-1], _pairs(read, "layernorm"))[:, 0]
     return Tower(summary, [stage[:, 1:] for stage in stages], norm)
 
 
 def _encoded(
-    tokens: keras.KerasTensor, blocks: Iterable[list[np.ndarray]], heads: int, **options: Any
+    tokens: keras.KerasTensor,
+    blocks: Iterable[list[np.ndarray]],
+    heads: int,
+    fast: bool,
+    tanh_gelu: bool = False,
 ) -> list[keras.KerasTensor]:
-    """The tokens after each block. A block comes as the weights of a `transformer.Block`."""
-    tokens, stages = layers.Rescaling(transformer.FOLDED_SCALE)(tokens), []
+    """The tokens after each block. A block comes as the weights of a `transformer.Block`.
+
+    With `fast` the blocks multiply in integers, and the tokens between them are rotated.
+    """
+    turn = integers.rotation(tokens.shape[-1]) if fast else None
+
+    def scaled(tokens: keras.KerasTensor, power: int) -> keras.KerasTensor:
+        scale = transformer.FOLDED_SCALE**power
+        if turn is None:
+            return layers.Rescaling(scale)(tokens)
+        dense = layers.Dense(len(turn), use_bias=False, kernel_initializer="zeros")
+        return _applied(dense, tokens, [scale * (turn if power > 0 else turn.T)])
+
+    tokens, stages = scaled(tokens, 1), []
     for weights in blocks:
-        block = transformer.FoldedBlock(heads, len(weights[-2]), **options)
-        tokens = _applied(block, tokens, transformer.folded(weights, heads))
-        stages.append(layers.Rescaling(1 / transformer.FOLDED_SCALE)(tokens))
+        sizes, weights = (heads, len(weights[-2]), tanh_gelu), transformer.folded(weights, heads)
+        if turn is None:
+            tokens = _applied(transformer.FoldedBlock(*sizes), tokens, weights)
+        else:
+            weights = integers.quantised(weights, turn)
+            tokens = _applied(integers.IntegerBlock(*sizes), tokens, weights)
+        stages.append(scaled(tokens, -1))
     return stages
 
 

@@ -56,19 +56,12 @@ class Block(keras.Layer):
         heads: Attention heads.
         hidden: The perceptron's width.
         tanh_gelu: Uses the tanh approximation of GELU.
-        products: The dtype of the matrices and their products. Norms and shortcuts stay float32.
     """
 
-    def __init__(
-        self,
-        heads: int,
-        hidden: int,
-        tanh_gelu: bool = False,
-        products: str = "float32",
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, heads: int, hidden: int, tanh_gelu: bool = False, **kwargs: Any) -> None:
+        kwargs.pop("products", None)  # Stored backbones may name a dtype here.
         super().__init__(**kwargs)
-        self.heads, self.hidden, self.tanh_gelu, self.products = heads, hidden, tanh_gelu, products
+        self.heads, self.hidden, self.tanh_gelu = heads, hidden, tanh_gelu
 
     def build(self, shape: tuple[int, ...]) -> None:
         """The weights, in the order in which `call` uses them."""
@@ -85,31 +78,34 @@ class Block(keras.Layer):
         """`[photos, tokens, width]`, as the input."""
         _, count, width = tokens.shape
         rows = tf.reshape(tokens, [-1, width])
-        normal = tf.cast(self.attention_norm(rows), self.products)
+        normal = self.attention_norm(rows)
         rows += self._attend(self._by_head(self.query(normal), count), normal, count)
         return tf.reshape(self._refine(rows), [-1, count, width])
 
     def _attend(self, queries: tf.Tensor, rows: tf.Tensor, count: int) -> tf.Tensor:
         keys, values = (self._by_head(part(rows), count) for part in (self.key, self.value))
+        return self.mix(self._read(queries, keys, values))
+
+    def _read(self, queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         weights = tf.nn.softmax(tf.matmul(self._scaled(queries), keys, transpose_b=True))
         read = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
-        return tf.cast(self.mix(tf.reshape(read, [-1, rows.shape[-1]])), self.compute_dtype)
+        return tf.reshape(read, [-1, self.heads * values.shape[-1]])
 
     def _scaled(self, queries: tf.Tensor) -> tf.Tensor:
         return queries * queries.shape[-1] ** -0.5
 
     def _refine(self, rows: tf.Tensor) -> tf.Tensor:
-        normal = tf.cast(self.perceptron_norm(rows), self.products)
+        normal = self.perceptron_norm(rows)
         # Calling the layer would keep GELU from being fused into the product.
         hidden = tf.nn.bias_add(tf.matmul(normal, self.widen.kernel), self.widen.bias)
-        return rows + tf.cast(self.narrow(tf.nn.gelu(hidden, self.tanh_gelu)), rows.dtype)
+        return rows + self.narrow(tf.nn.gelu(hidden, self.tanh_gelu))
 
     def _by_head(self, rows: tf.Tensor, count: int) -> tf.Tensor:
         split = tf.reshape(rows, [-1, count, self.heads, rows.shape[-1] // self.heads])
         return tf.transpose(split, [0, 2, 1, 3])
 
     def _dense(self, inputs: int, outputs: int) -> keras.Layer:
-        layer = layers.Dense(outputs, kernel_initializer="zeros", dtype=self.products)
+        layer = layers.Dense(outputs, kernel_initializer="zeros", dtype=self.dtype_policy)
         layer.build((None, inputs))
         return layer
 
@@ -124,7 +120,7 @@ class Block(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        own = "heads", "hidden", "tanh_gelu", "products"
+        own = "heads", "hidden", "tanh_gelu"
         return {**super().get_config(), **{name: getattr(self, name) for name in own}}
 
 
@@ -149,8 +145,7 @@ class AttentionPooling(Block):
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         """`[photos, width]`."""
         _, count, width = tokens.shape
-        query = self._by_head(tf.cast(self.probe, self.products), 1)
-        rows = tf.cast(tf.reshape(tokens, [-1, width]), self.products)
+        query, rows = self._by_head(self.probe, 1), tf.reshape(tokens, [-1, width])
         return self._refine(self._attend(query, rows, count))
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

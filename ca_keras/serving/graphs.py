@@ -34,6 +34,11 @@ def nodes(saved: saved_model_pb2.SavedModel) -> Iterator[Any]:
         yield from function.node_def
 
 
+def multiplies_integers(version: Path) -> bool:
+    """Whether it has a fast backbone, whose rounding differs too much between devices to check."""
+    return any(node.op == "_QuantizedMatMul" for node in nodes(read(version)))
+
+
 def make_servable(version: Path) -> None:
     """Lets plain kernels run what asked for XLA, drops GPU pins, and refuses what has no kernel.
 

@@ -13,7 +13,7 @@ from ca_keras.data.examples import Examples
 from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log
 from ca_keras.meta.learner import Learner
-from ca_keras.networks import embedding
+from ca_keras.networks import backbones, embedding, precision
 from ca_keras.networks.identity import weights_digest
 from ca_keras.training import checkpoints
 from ca_keras.training.run import Run
@@ -88,11 +88,12 @@ def _has_same_features(run: Run, parts: Split) -> bool:
         stored = run.test_examples, run.training_sample
     except InputError:
         return True
+    share = precision.ROUNDING if str(run.settings.backbone).endswith(backbones.FAST) else _ROUNDING
     for old, new in zip(stored, (parts.test, probing.sample_of(parts.train)), strict=True):
         if (len(old), old.input_shape) != (len(new), new.input_shape):
             return False
         gaps = np.linalg.norm(old.inputs() - new.inputs(), axis=1)
-        if (gaps > _ROUNDING * np.linalg.norm(old.inputs(), axis=1) + 1e-6).any():
+        if (gaps > share * np.linalg.norm(old.inputs(), axis=1) + 1e-6).any():
             return False
     return True
 

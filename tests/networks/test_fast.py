@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras import devices
-from ca_keras.networks import embedding, precision, transformer
+from ca_keras.networks import embedding, integers, precision, transformer
 from tests import checkpoints, helpers
 
 
@@ -23,6 +22,31 @@ def test_a_folded_block_in_a_graph_computes_what_a_block_does():
     tokens = np.float32(0.002 * rng.normal(size=tokens.shape))
     found = tf.function(folded)(tokens * transformer.FOLDED_SCALE) / transformer.FOLDED_SCALE
     np.testing.assert_allclose(found, plain(tokens), atol=1e-5)
+
+
+@pytest.mark.parametrize("tanh_gelu", [False, True])
+def test_an_integer_block_is_close_in_spite_of_a_huge_channel(tanh_gelu):
+    """The norms damp that channel, as trained ones do. Two blocks must not share packed weights."""
+    rng, turn = np.random.default_rng(0), np.float32(integers.rotation(64))
+    tokens = np.float32(rng.normal(size=(2, 5, 64)) * [12, *[1] * 63])
+    for _ in range(2):
+        plain, whole = (k(2, 96, tanh_gelu) for k in (transformer.Block, integers.IntegerBlock))
+        plain(tokens), whole(tokens)
+        gain = np.array([0.1, *[2] * 63])
+        plain.set_weights(
+            [gain if w.name == "gamma" else 0.1 * rng.normal(size=w.shape) for w in plain.weights]
+        )
+        whole.set_weights(integers.quantised(transformer.folded(plain.get_weights(), 2), turn))
+        added = plain(tokens) - tokens
+        for form in (whole, tf.function(whole)):
+            found = form(tokens @ turn * transformer.FOLDED_SCALE) @ turn.T
+            error = found / transformer.FOLDED_SCALE - tokens - added
+            assert np.linalg.norm(error) < 0.08 * np.linalg.norm(added)
+
+
+def test_a_block_that_was_stored_with_a_dtype_for_its_products_opens():
+    config = {**transformer.FoldedBlock(2, 12).get_config(), "products": "bfloat16"}
+    assert transformer.FoldedBlock.from_config(config).hidden == 12
 
 
 def test_the_fast_form_is_close_and_has_its_own_cache(siglip, photos):
@@ -51,17 +75,16 @@ def test_what_cannot_be_fast_is_refused(siglip, tmp_path):
     with pytest.raises(ca.InputError, match="at the very end"):
         ca.load_backbone(f"{siglip}:fast+{siglip}", 16)
     photos = ca.Examples.from_arrays(np.zeros((20, 16, 16, 3), np.uint8), ["a", "b"] * 10)
-    with pytest.raises(ca.InputError, match="too coarse to fine-tune"):
+    with pytest.raises(ca.InputError, match="cannot be fine-tuned"):
         ca.Catalog.build(
             photos, tmp_path / "c", backbone=f"{siglip}:fast", image_size=16, fine_tune_epochs=1
         )
 
 
-@pytest.mark.parametrize(("flags", "warns"), [("avx2 avx512f", True), ("avx2 amx_bf16", False)])
-def test_a_processor_without_bfloat16_is_told(flags, warns, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize(("flags", "warns"), [("avx2 avx512f", True), ("avx2 avx512_vnni", False)])
+def test_a_processor_without_integer_products_is_told(flags, warns, tmp_path, monkeypatch, caplog):
     (tmp_path / "cpuinfo").write_text(f"flags : {flags}\n")
     monkeypatch.setattr(precision, "_PROCESSOR", tmp_path / "cpuinfo")
-    monkeypatch.setattr(devices, "gpus", list)
-    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    monkeypatch.setattr(integers, "HAS_KERNEL", True)
     precision.warn_if_slow.__wrapped__()
-    assert ("emulated" in caplog.text) == warns
+    assert ("no faster" in caplog.text) == warns
