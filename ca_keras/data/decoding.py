@@ -1,7 +1,7 @@
 """The one image decoder. Training, prediction and exports all run these TensorFlow ops."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -16,10 +16,12 @@ SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size while this many times the target remain.
 _JPEG_HEADROOM = 1.5
 _WEBP_ANIMATION_FLAG = 0x02
-_PNG_RGB, _BMP_MASKED = 2, 3
+_PNG_GREY, _PNG_RGB, _BMP_MASKED = 0, 2, 3
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 _ROWS_AT_ONCE = 4
 
 Shape = tuple[int, ...]
+Decoder = Callable[[tf.Tensor, Shape], tf.Tensor]
 
 
 def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
@@ -38,8 +40,8 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
             return tf.identity(tf.zeros([1, 1, 3], tf.uint8))
 
     matches = [
-        starts(b"\xff\xd8\xff"),
-        starts(b"\x89PNG\r\n\x1a\n") & starts(b"IHDR", 12),
+        starts(_JPEG),
+        starts(_PNG) & starts(b"IHDR", 12),
         starts(b"RIFF") & starts(b"WEBPVP8", 8),
         starts(b"BM"),
         starts(b"GIF8"),
@@ -65,7 +67,38 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
         ),
         unknown,
     ]
-    pixels = exif.upright(_flatten(tf.switch_case(reader, readers), size), orientation)
+    pixels = _flatten(tf.switch_case(reader, readers), size)
+    return _finished(exif.upright(pixels, orientation), shape)
+
+
+def shortest_decoder(files: Sequence[bytes]) -> Decoder:
+    """`decode_image`, or just those of its steps that these files take.
+
+    For small images, its choices between formats and orientations cost more than the decoding.
+    """
+    if all(data.startswith(_JPEG) and b"Exif\0\0" not in data for data in files):
+        return _decode_plain_jpeg
+    return _decode_plain_png if all(map(_is_plain_png, files)) else decode_image
+
+
+def _is_plain_png(data: bytes) -> bool:
+    """Whether it is opaque, upright and within the cap."""
+    if len(data) < 26 or not data.startswith(_PNG + b"\0\0\0\rIHDR"):
+        return False
+    pixels = int.from_bytes(data[16:20], "big") * int.from_bytes(data[20:24], "big")
+    is_opaque = data[25] in (_PNG_GREY, _PNG_RGB) and b"tRNS" not in data
+    return is_opaque and b"eXIf" not in data and pixels <= MAX_PIXELS
+
+
+def _decode_plain_png(data: tf.Tensor, shape: Shape) -> tf.Tensor:
+    return _finished(resize(tf.io.decode_png(data, 0), shape[:2]), shape)
+
+
+def _decode_plain_jpeg(data: tf.Tensor, shape: Shape) -> tf.Tensor:
+    return _finished(resize(_read_jpeg(data, tf.constant(shape[:2])), shape[:2]), shape)
+
+
+def _finished(pixels: tf.Tensor, shape: Shape) -> tf.Tensor:
     pixels = tf.ensure_shape(tf.broadcast_to(pixels, [*shape[:2], 3]), [*shape[:2], 3])
     if shape[2] == 1:
         pixels = tf.reduce_sum(pixels * [0.299, 0.587, 0.114], axis=-1, keepdims=True)

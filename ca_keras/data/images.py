@@ -51,7 +51,8 @@ def decode_each(images: Sequence[Encoded], shape: Shape) -> Iterator[np.ndarray 
     """Yields each image's `uint8` pixels in order, holding only a few at a time."""
     for chunk in _chunks(images):
         data = [b"" if isinstance(item, Unreadable) else item for item in chunk]
-        pixels, valid = (result.numpy() for result in _decoder(tuple(shape))(tf.constant(data)))
+        decode = _for_batches(decoding.shortest_decoder(data), tuple(shape))
+        pixels, valid = (result.numpy() for result in decode(tf.constant(data)))
         for item, image, is_valid in zip(chunk, pixels, valid, strict=True):
             yield image if is_valid else _diagnosis(item)
 
@@ -73,9 +74,11 @@ def _chunks(images: Sequence[Encoded]) -> Iterator[list[bytes | Unreadable]]:
 
 
 @functools.cache
-def _decoder(shape: Shape) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+def _for_batches(
+    decode: decoding.Decoder, shape: Shape
+) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
     return tf.function(
-        lambda rows: decoding.each_row(lambda data: decoding.decode_image(data, shape), rows),
+        lambda rows: decoding.each_row(lambda data: decode(data, shape), rows),
         input_signature=[tf.TensorSpec([None], tf.string)],
         autograph=False,
     )

@@ -207,3 +207,17 @@ def test_the_exif_reader_survives_any_damage():
         cases.append(damaged.tobytes())
     found = {int(read(case)) for case in cases}
     assert {1, 6} <= found <= set(range(1, 9))
+
+
+@pytest.mark.parametrize("shape", [(7, 9, 1), SHAPE])
+def test_the_short_decoders_give_the_very_pixels_of_the_whole_one(shape):
+    """Exports use the whole one, and a stored run's fingerprint came from it."""
+    photo = Image.fromarray(PHOTO)
+    pngs = [encoded(photo.convert(mode), "PNG") for mode in ("RGB", "L", "1")]
+    jpegs = [encoded(photo.convert(mode), "JPEG") for mode in ("RGB", "L", "CMYK")]
+    other = encoded(photo, "BMP")
+    for files in (pngs, jpegs):
+        assert decoding.shortest_decoder(files) is not decoding.decode_image
+        assert decoding.shortest_decoder([*files, other]) is decoding.decode_image
+        whole = decode(*files, other, shape=shape)[:-1]
+        np.testing.assert_array_equal(decode(*files, shape=shape), whole)
