@@ -47,6 +47,8 @@ class Asked(Protocol):
     @property
     def ways(self) -> int: ...
     @property
+    def train_ways(self) -> int | None: ...
+    @property
     def shots(self) -> int: ...
     @property
     def queries(self) -> int: ...
@@ -259,14 +261,15 @@ def _idle_parts(plan: Plan, asked: Asked, train: Examples) -> list[str]:
     """A sentence for each part of the plan that these examples cannot serve."""
     notes, needed = [], asked.shots + asked.queries
     pools = within.pools_by_context(train, needed) if plan.within_context else []
-    ways = asked.ways if train.targets is None else 1
+    asked_ways = asked.train_ways or asked.ways
+    ways = asked_ways if train.targets is None else 1
     if plan.within_context and len({label for own in pools for label, _ in own}) < ways:
         notes.append(
             f"Drawing within contexts has no effect: it needs {ways} {train.unit} with {needed} "
             "examples in one discrete context each, and no --condition."
         )
-    if plan.swap_context and not swapping.contexts_with_a_look(train, asked.ways):
+    if plan.swap_context and not swapping.contexts_with_a_look(train, asked_ways):
         notes.append(
-            f"Swapping has no effect: it needs two discrete contexts of {asked.ways} {train.unit}."
+            f"Swapping has no effect: it needs two discrete contexts of {asked_ways} {train.unit}."
         )
     return notes

@@ -70,7 +70,7 @@ def compare(
     folder = Path(path)
     require_at_least(1, seeds=seeds, episodes=episodes)
     for begun in () if vary else sorted(folder.glob("seed-*/baseline"))[:1]:
-        settings = with_earlier_defaults(begun, settings)
+        settings = with_earlier_defaults(begun, examples, settings)
     chosen = presets.resolve(examples, settings)
     if vary or len(values):
         changes = _varied(vary, values, settings)

@@ -1,6 +1,7 @@
 """Small bodies to meta-train from scratch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -37,6 +38,32 @@ def conv4(
             layers.LeakyReLU(0.01) if leaky else layers.ReLU(),
         ]
     return keras.Sequential([keras.Input(input_shape), *blocks, layers.Flatten()], name="conv4")
+
+
+def strokes(input_shape: Sequence[int], filters: int = 64) -> keras.Model:
+    """Four convolutions for small drawings, which learn more than Conv-4's in the same time.
+
+    The first is wide and strided, the next two pool, and the last joins the places that are left.
+    It has no ReLU, so that the cosine between two drawings can be negative.
+    """
+    if len(input_shape) != 3:
+        raise InputError(f"strokes takes (height, width, channels), not {tuple(input_shape)}.")
+    standard = layers.LayerNormalization([1, 2, 3], center=False, scale=False)
+    body = keras.Sequential([keras.Input(input_shape), standard], name="strokes")
+
+    def convolve(*arguments: Any) -> None:
+        body.add(layers.Conv2D(*arguments, use_bias=False))
+        body.add(layers.BatchNormalization(epsilon=1e-5))
+
+    convolve(max(filters // 2, 1), 5, 2, "same")
+    body.add(layers.ReLU())
+    for _ in range(2):
+        convolve(filters, 3, 1, "same")
+        body.add(layers.MaxPooling2D(min(2, *body.output_shape[1:3])))
+        body.add(layers.ReLU())
+    convolve(2 * filters, min(3, *body.output_shape[1:3]))
+    body.add(layers.Flatten())
+    return body
 
 
 def mlp(sample: np.ndarray, width: int = 64) -> keras.Model:

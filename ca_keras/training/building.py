@@ -93,7 +93,7 @@ def training_episodes(settings: Settings, train: Examples, plan: Plan | None = N
         plan.announce()
     return Episodes(
         train,
-        ways=s.ways,
+        ways=s.train_ways or s.ways,
         shots=s.shots,
         queries=s.queries,
         meta_batch=s.meta_batch,
@@ -142,6 +142,8 @@ def _new_body(s: Settings, train: Examples, plan: Plan, validation: Examples | N
         return bodies.linear(train.inputs(rows), classes, overall)
     if s.network == "resnet18_tcn":
         return video.resnet18_tcn(train.input_shape, s.filters)
+    if s.network == "strokes":
+        return bodies.strokes(train.input_shape, s.filters)
     leaky = s.preset == "paper" and s.learner == "maml++"
     return bodies.conv4(train.input_shape, s.filters, pool=s.network == "conv4_pool", leaky=leaky)
 

@@ -46,6 +46,8 @@ def checked_split(examples: Examples, settings: Settings) -> splits.Split:
         options = [f"pass {flags}" for flags in _flags_that_fit(examples, settings)]
         if fits(dataclasses.replace(examples, conditions=None), settings):
             options.append("drop --condition")
+        if fits(examples, dataclasses.replace(settings, train_ways=None)):
+            options.append("lower --train_ways")
         remedy = ", or ".join([*options, "add data"])
         raise ShortageError(error.cause, f"{remedy[0].upper()}{remedy[1:]}.") from error
 
@@ -102,4 +104,6 @@ def _split(examples: Examples, s: Settings) -> splits.Split:
         log.info("The contexts are too few to split by, so the split is by class.")
     for name, part in parts._asdict().items():
         require_enough(part, ways, s.shots, s.queries if name == "train" else 1, f"The {name} part")
+    if s.train_ways and examples.targets is None:
+        require_enough(parts.train, s.train_ways, s.shots, s.queries, "The train part")
     return parts

@@ -29,6 +29,8 @@ _LEARNERS: dict[str, Values] = {
     },
 }
 _HANDWRITING: Values = {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
+OMNIGLOT: Values = {"network": "strokes", "train_ways": 30, "queries": 2, "meta_batch": 2}
+OMNIGLOT |= {"iterations": 5000, "inner_steps": 1, "first_order": True}
 _PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift")}
 _PHOTOS |= {"first_order": True, "iterations": 5000, "validate_every": 1000}
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
@@ -57,6 +59,8 @@ def resolve(examples: Examples, given: Values) -> Settings:
     if asked.preset == "paper":
         values |= _paper(examples, asked)
     settings = Settings(**values | given | plan.forced_settings(given, examples))
+    if settings.train_ways and "train_ways" not in given and not preparing.fits(examples, settings):
+        settings = dataclasses.replace(settings, train_ways=None)
     return settings if "queries" in given else _with_fewer_queries(examples, settings)
 
 
@@ -114,8 +118,8 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
     if asked.task == "context" and examples.targets is None:
         values |= _for_context_tasks(examples, asked, values.get("queries", asked.queries))
     values |= _SOURCES.get(examples.source, {})
-    if examples.source == "omniglot" and asked.learner != "maml":
-        values["iterations"] = 4000  # Their steps cost more.
+    if examples.source == "omniglot":
+        values |= _for_omniglot(asked)
     if values.get("network") == "resnet18_tcn":
         values |= {"execution": "graph", "augment": ("shift", "tilt"), "validation_episodes": 20}
     if asked.backbone:
@@ -124,6 +128,14 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         values["first_order"] = False
         values["inner_rate" if asked.learner == "reptile" else "outer_rate"] = 1e-4
     return values
+
+
+def _for_omniglot(asked: Settings) -> Values:
+    """Episodes of many classes, where the learner and its head allow them."""
+    is_tied = asked.learner == "reptile" or asked.head == "fixed" or asked.preset == "paper"
+    if is_tied or asked.backbone:
+        return {} if asked.learner == "maml" else {"iterations": 4000}  # Their steps cost more.
+    return OMNIGLOT | {"train_ways": max(OMNIGLOT["train_ways"], asked.ways)}
 
 
 def _paper(examples: Examples, asked: Settings) -> Values:

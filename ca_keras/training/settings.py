@@ -57,8 +57,8 @@ class Settings:
     )
     network: str = _setting(
         "conv4",
-        "The body. Conv-4 halves by stride, or by max-pooling.",
-        among=("conv4", "conv4_pool", "mlp", "linear", "resnet18_tcn", "temporal"),
+        "The body. Conv-4 halves by stride, or by max-pooling. strokes suits small drawings.",
+        among=("conv4", "conv4_pool", "strokes", "mlp", "linear", "resnet18_tcn", "temporal"),
     )
     filters: int = _setting(64, "The body's width.", least=1)
     head: str = _setting(
@@ -108,6 +108,11 @@ class Settings:
     across_contexts: bool = _setting(
         False, "Validates and tests with support from one context and queries from the others."
     )
+    train_ways: int | None = _setting(
+        None,
+        "Classes in a training episode, by default --ways. More of them teach finer differences.",
+        least=2,
+    )
 
     @property
     def is_over_features(self) -> bool:
@@ -126,6 +131,10 @@ class Settings:
             if rules["among"] is not None:
                 for choice in value if isinstance(value, tuple) else [value]:
                     require_choice(field.name, choice, rules["among"])
+        if self.train_ways == self.ways:
+            object.__setattr__(self, "train_ways", None)
+        if self.head == "fixed" and self.train_ways:
+            raise InputError("A fixed head has --ways classes. Drop it, or --train_ways.")
         for name in ("within_context", "swap_context"):
             if ((share := getattr(self, name)) or 0) > 1:
                 raise InputError(f"{name} is a share from 0 to 1, not {share}.")

@@ -46,7 +46,7 @@ def train(
         skip_unreadable: Leaves out images that cannot be decoded, in place of naming them.
         **settings: Any fields of `Settings`.
     """
-    chosen = presets.resolve(examples, with_earlier_defaults(Path(path), settings))
+    chosen = presets.resolve(examples, with_earlier_defaults(Path(path), examples, settings))
     unused.announce(settings, chosen, examples, body)
     return carry_out(chosen, examples, Path(path), body, skip_unreadable)
 
@@ -136,15 +136,21 @@ def carry_out(
     return finished
 
 
-def with_earlier_defaults(folder: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """A run from before there were tasks of contexts, and signals, resumes as it was started."""
-    earlier = Run(folder) if (folder / run.DESCRIPTION).exists() else None
-    if earlier is None or "task" in earlier.description["settings"]:
+def with_earlier_defaults(
+    folder: Path, examples: Examples, given: dict[str, Any]
+) -> dict[str, Any]:
+    """A run from before a preset changed resumes as it was started."""
+    if not (folder / run.DESCRIPTION).exists():
         return given
-    settings = earlier.settings
-    is_flattened = len(earlier.description["learner"]["config"].get("example_shape", ())) == 2
-    names = ["task", "learner", *(presets.SIGNALS if is_flattened else ())]
-    return given | {name: getattr(settings, name) for name in names if given.get(name) is None}
+    earlier, kept = Run(folder), {}
+    stored, old = earlier.description["settings"], earlier.settings
+    if "task" not in stored:
+        is_flattened = len(earlier.description["learner"]["config"].get("example_shape", ())) == 2
+        names = ["task", "learner", *(presets.SIGNALS if is_flattened else ())]
+        kept |= {name: getattr(old, name) for name in names}
+    if examples.source == "omniglot" and not old.train_ways:
+        kept |= {name: getattr(old, name) for name in presets.OMNIGLOT} | {"train_ways": old.ways}
+    return given | {name: value for name, value in kept.items() if given.get(name) is None}
 
 
 def _earlier_run(folder: Path, settings: Settings) -> Run | None:

@@ -32,7 +32,7 @@ def announce(
         (["channels"], not examples.is_encoded, "the inputs are arrays, which keep their shape"),
         (["image_size", "channels"], has_own_size, "your body declares its input"),
         (
-            ["ways", "head", "task"],
+            ["ways", "train_ways", "head", "task"],
             examples.targets is not None,
             "a regression task has no classes",
         ),
