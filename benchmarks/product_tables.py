@@ -71,6 +71,16 @@ def product_parts() -> Rows:
 
 
 @table
+def product_fast() -> Rows:
+    yield "Protocol", "Exact", "Its stage one", "`:fast`", "Its stage one"
+    for protocol, (title, group) in _FROM_STOCK.items():
+        entries = _products(protocol), _products(protocol, f"{_DEFAULT}:fast")
+        if all(entries):
+            methods = ("accuracy", True), ("first_stage", False)
+            yield title, *(_figure(e, method, group, ci) for e in entries for method, ci in methods)
+
+
+@table
 def product_backbones() -> Rows:
     yield "Backbone", "Grocery, mixed", "Its stage one", "GroZi, from web photos", "Its stage one"
     for backbone in ("dinov2-small", "siglip2-base", _DEFAULT):

@@ -44,14 +44,11 @@ def small_predictor(scratch: Path) -> tuple[Path, Path]:
 def overhead(scratch: Path) -> dict[str, Any]:
     """`train` on Omniglot against the bare step, and `predict` against importing TensorFlow."""
     data = ["--dataset=omniglot", f"--data={FLAGS.data}", "--split=class"]
-    code = (
-        "import os, sys, tqdm; from ca_keras.cli import main; update = tqdm.tqdm.update;"
-        "tqdm.tqdm.update = lambda s, n=1: os._exit(0) if s.unit == 'it' else update(s, n);"
-        "main.main()"
-    )
-    first = seconds(sys.executable, "-c", code, "train", *data, f"--run={scratch}/first")
+    conv4 = {"network": "conv4", "train_ways": 5, "queries": 3, "meta_batch": 4}
+    conv4["first_order"] = False
+    data += [f"--{name}={value}" for name, value in conv4.items()]
     omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
-    settings, part = presets.resolve(omniglot, {}), ca.split(omniglot, "class").train
+    settings, part = presets.resolve(omniglot, conv4), ca.split(omniglot, "class").train
     learner = building.new_learner(settings, part, plan.resolve(settings, part))
     batch = tf.nest.map_structure(tf.constant, building.training_episodes(settings, part).batch(0))
 
@@ -73,7 +70,6 @@ def overhead(scratch: Path) -> dict[str, Any]:
     )
     importing, predicting = np.median([[seconds(*c) for c in commands] for _ in range(5)], axis=0)
     return {
-        "first_step_s": round(first, 1),
         "bare_tasks_per_second": np.round(rates).tolist(),
         "share_of_bare_rate": round(whole / float(np.mean(rates)), 2),
         "import_s": round(float(importing), 1),

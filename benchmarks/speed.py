@@ -181,7 +181,7 @@ def main(_: list[str]) -> None:
                 recording.record("gradients", row.title, gaps)
                 assert max(gaps.values()) < 1e-5, "The forms compute different gradients."
     for row in chosen if "time" in FLAGS.parts else ():
-        recording.record("speed", row.title, measure(row))
+        recording.record("speed", f"{row.title}/{recording.machine()}", measure(row))
 
 
 if __name__ == "__main__":

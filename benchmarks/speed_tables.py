@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed_rows import EAGER
+from benchmarks.speed_rows import COMPILED, EAGER
 from benchmarks.tabling import Rows, records, table
 
 _FORMS = {
@@ -22,10 +22,18 @@ def _rate(entry: dict[str, Any]) -> str:
     return "{} ({}–{})".format(*spelled)
 
 
-def _ratio(row: dict[str, Any], peers: tuple[str, ...]) -> float:
-    """Our median rate over the fastest peer's."""
-    ours, *others = (np.median(row[form]["tasks_per_second"]) for form in ("ca_keras", *peers))
-    return ours / max(others)
+def _fastest(row: dict[str, Any], peers: tuple[str, ...]) -> dict[str, Any]:
+    entries = (row[form] for form in peers if form in row)
+    return max(entries, key=lambda entry: np.median(entry["tasks_per_second"]))
+
+
+def _ratio(ours: dict[str, Any], theirs: dict[str, Any]) -> str:
+    return f"{np.median(ours['tasks_per_second']) / np.median(theirs['tasks_per_second']):.1f}×"
+
+
+def _workloads(processor: str) -> dict[str, Any]:
+    found = records("speed").items()
+    return {key.split("/")[0]: row for key, row in found if processor in row["machine"]}
 
 
 def _start(entry: dict[str, Any]) -> str:
@@ -34,28 +42,30 @@ def _start(entry: dict[str, Any]) -> str:
 
 @table
 def speed() -> Rows:
-    yield "Workload", *_FORMS.values(), "Ratio to the fastest", "Share of the matmul rate"
-    for title, row in records("speed").items():
-        share = f"{row['ca_keras']['share_of_matmul']:.0%}"
-        yield title, *(_rate(row[form]) for form in _FORMS), f"{_ratio(row, EAGER):.1f}×", share
+    peers = "Over eager PyTorch", "Over `torch.compile`", "Over JAX"
+    yield "Workload", "Processor", "Tasks per second", *peers, "Share of the matmul rate"
+    for letter, processor in (("E", "EPYC"), ("I", "Xeon")):
+        for title, row in _workloads(processor).items():
+            ours, eager = row["ca_keras"], _fastest(row, EAGER)
+            others = (_ratio(ours, row[form]) if form in row else "" for form in COMPILED)
+            shares = f"{ours['share_of_matmul']:.0%} against {eager['share_of_matmul']:.0%}"
+            yield title, letter, _rate(ours), _ratio(ours, eager), *others, shares
 
 
 @table
 def start() -> Rows:
     yield "Workload", *_FORMS.values(), "Largest gap between gradients"
-    for title, row in records("speed").items():
+    for title, row in _workloads("EPYC").items():
         gap = max(records("gradients")[title].get(form, 0) for form in _FORMS)
         yield title, *(_start(row[form]) for form in _FORMS), f"{gap:.0e}"
 
 
 @table
 def compiling() -> Rows:
-    row = next(row for row in records("speed").values() if "plain graph" in row)
-    plain = np.median(row["plain graph"]["tasks_per_second"])
+    row = next(row for row in _workloads("EPYC").values() if "plain graph" in row)
     yield "Form", "Tasks per second", "Ratio", "Time to the first step, and peak megabytes"
     for form, title in {"plain graph": "`--execution=graph`", "ca_keras": "Compiled"}.items():
-        ratio = np.median(row[form]["tasks_per_second"]) / plain
-        yield title, _rate(row[form]), f"{ratio:.1f}×", _start(row[form])
+        yield title, _rate(row[form]), _ratio(row[form], row["plain graph"]), _start(row[form])
 
 
 @table
@@ -63,10 +73,9 @@ def commands() -> Rows:
     found = records("robustness")
     yield "What", "Result", "Machine"
     for part, title, result in (
-        ("overhead", "`train` on Omniglot's 32,460 files, to its first step", "{first_step_s} s"),
         (
             "overhead",
-            "Its rate, as a share of the bare step's",
+            "The rate of `train` with Conv-4, as a share of the bare step's",
             "{share_of_bare_rate:.0%}; the bare rate was {bare_tasks_per_second[0]:.0f} tasks per "
             "second before and {bare_tasks_per_second[1]:.0f} after",
         ),
@@ -109,3 +118,34 @@ def commands() -> Rows:
     ):
         machine = "X" if "Xeon" in found[part]["machine"] else "E"
         yield title, re.sub(r"[][]", "", result.format_map(found[part])), machine
+
+
+@table
+def embedding() -> Rows:
+    forms = {"onnx": "ONNX Runtime", "enrolling": "`Catalog.add`", "serving": "`serving_default`"}
+    forms |= {"fast enrolling": "`Catalog.add`, `:fast`", "fast serving": "The export, `:fast`"}
+    yield "Backbone", "Photos at a time", "PyTorch, photos per second", *forms.values()
+    for backbone, found in records("embedding").items():
+        for size, theirs in found["pytorch"].items():
+            ratios = (_ratios(found[form][size], theirs) for form in forms)
+            yield f"`{backbone}`", size, f"{np.median(theirs):.1f}", *ratios
+
+
+@table
+def starting() -> Rows:
+    yield "Command", "Seconds", "Yardstick", "Ratio to it"
+    for part, key, title, yardstick in (
+        ("quick", "listing", "`catalog list`", "Importing TensorFlow"),
+        ("quick", "help", "`train --help`", "Importing TensorFlow"),
+        ("arrays", "first_step", "`train` on `glyphs`, to its first step", "The same at `6da8041`"),
+        ("files", "first_step", "`train` on Omniglot's files, likewise", "The same at `6da8041`"),
+    ):
+        if found := records("starting").get(part):
+            ratios = _ratios(found[key], found["yardstick"])
+            yield title, f"{np.median(found[key]):.1f}", yardstick, ratios
+
+
+def _ratios(own: list[float], other: list[float]) -> str:
+    """The median and the range of the ratios of turns that followed each other."""
+    ratios = np.divide(own, other)
+    return f"{np.median(ratios):.2f}× ({ratios.min():.2f}–{ratios.max():.2f})"
