@@ -57,7 +57,8 @@ def siglip(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
         _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
         for index in range(config["num_hidden_layers"])
     )
-    patches, norm = _encoded(tokens, blocks, fast=fast, **sizes), transformer.layer_norm()
+    # In integers, the first block would cause more error than all the others together.
+    patches, norm = _encoded(tokens, blocks, 1 if fast else None, **sizes), transformer.layer_norm()
     tokens = _applied(norm, patches[-1], _pairs(read, "post_layernorm"))
     kernels = np.split(read("head.attention.in_proj_weight").T, 3, axis=1)
     biases = np.split(read("head.attention.in_proj_bias"), 3)
@@ -90,7 +91,7 @@ def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
         return weights
 
     blocks = (block(f"encoder.layer.{index}") for index in range(config["num_hidden_layers"]))
-    stages = _encoded(tokens, blocks, config["num_attention_heads"], fast=fast)
+    stages = _encoded(tokens, blocks, 0 if fast else None, config["num_attention_heads"])
     norm = transformer.layer_norm()
     summary = _applied(norm, stages[-1], _pairs(read, "layernorm"))[:, 0]
     return Tower(summary, [stage[:, 1:] for stage in stages], norm)
@@ -99,33 +100,30 @@ def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
 def _encoded(
     tokens: keras.KerasTensor,
     blocks: Iterable[list[np.ndarray]],
+    integers_from: int | None,
     heads: int,
-    fast: bool,
     tanh_gelu: bool = False,
 ) -> list[keras.KerasTensor]:
-    """The tokens after each block. A block comes as the weights of a `transformer.Block`.
-
-    With `fast` the blocks multiply in integers, and the tokens between them are rotated.
-    """
-    turn = integers.rotation(tokens.shape[-1]) if fast else None
-
-    def scaled(tokens: keras.KerasTensor, power: int) -> keras.KerasTensor:
-        scale = transformer.FOLDED_SCALE**power
-        if turn is None:
-            return layers.Rescaling(scale)(tokens)
-        dense = layers.Dense(len(turn), use_bias=False, kernel_initializer="zeros")
-        return _applied(dense, tokens, [scale * (turn if power > 0 else turn.T)])
-
-    tokens, stages = scaled(tokens, 1), []
-    for weights in blocks:
+    """The tokens after each block. A block comes as the weights of a `transformer.Block`."""
+    tokens, stages, turn = layers.Rescaling(transformer.FOLDED_SCALE)(tokens), [], None
+    for index, weights in enumerate(blocks):
         sizes, weights = (heads, len(weights[-2]), tanh_gelu), transformer.folded(weights, heads)
+        if index == integers_from:
+            turn = integers.rotation(tokens.shape[-1])
+            tokens = _turned(tokens, turn)
         if turn is None:
-            tokens = _applied(transformer.FoldedBlock(*sizes), tokens, weights)
+            tokens = upright = _applied(transformer.FoldedBlock(*sizes), tokens, weights)
         else:
             weights = integers.quantised(weights, turn)
             tokens = _applied(integers.IntegerBlock(*sizes), tokens, weights)
-        stages.append(scaled(tokens, -1))
+            upright = _turned(tokens, turn.T)
+        stages.append(layers.Rescaling(1 / transformer.FOLDED_SCALE)(upright))
     return stages
+
+
+def _turned(tokens: keras.KerasTensor, turn: np.ndarray) -> keras.KerasTensor:
+    dense = layers.Dense(len(turn), use_bias=False, kernel_initializer="zeros")
+    return _applied(dense, tokens, [turn])
 
 
 def _opened(folder: Path) -> tuple[dict[str, Any], Reader]:
