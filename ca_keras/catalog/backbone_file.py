@@ -30,7 +30,7 @@ def load(folder: Path) -> keras.Model:
     with database.opened(folder) as stored:
         recorded, latest = stored.layout().backbone, stored.latest(_MOST_TRIED)
     if path.is_file() and (not recorded or files.digest(path) == recorded):
-        backbone = loading.load(path)
+        backbone = embedding.unchanging(loading.load(path))
         if recorded or _repeats(backbone, latest):
             return backbone
     raise InputError(

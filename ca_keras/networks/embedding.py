@@ -24,6 +24,7 @@ _BATCH, _CHUNK = 8, 64
 _KEYS: "weakref.WeakKeyDictionary[keras.Model, tuple[list[bytes], str, np.ndarray]]" = (
     weakref.WeakKeyDictionary()
 )
+_UNCHANGING: "weakref.WeakSet[keras.Model]" = weakref.WeakSet()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,10 +113,17 @@ def cache_of(network: keras.Model) -> Cache:
     return Cache(*_key(network), precision.rounding(network, 1e-4))
 
 
+def unchanging(backbone: keras.Model) -> keras.Model:
+    """Marks a backbone that nobody else holds, so that its weights are not checked at each use."""
+    _UNCHANGING.update(parts.parts_of(backbone))
+    return backbone
+
+
 def _key(network: keras.Model) -> tuple[str, np.ndarray]:
     """The digest and the probe, which are slow, and so are made again only for changed weights."""
     with tf.device("/CPU:0"):
-        flat = (tf.reshape(weight, [1, -1]) for weight in network.weights)
+        checked = () if network in _UNCHANGING else network.weights
+        flat = (tf.reshape(weight, [1, -1]) for weight in checked)
         checksums = [tf.fingerprint(weight).numpy().tobytes() for weight in flat]
     if network not in _KEYS or _KEYS[network][0] != checksums:
         shape = (1, *network.input_shape[1:])
