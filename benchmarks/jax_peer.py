@@ -58,11 +58,16 @@ def _conv4(weights: Weights, x: jax.Array, pool: bool, support: int) -> jax.Arra
         x = _convolved(x, kernel, (1, 1) if pool else (2, 2))
         mean, variance = x[:support].mean((0, 1, 2)), x[:support].var((0, 1, 2))
         x = (x - mean) * (scale * jax.lax.rsqrt(variance + 1e-5)) + offset
-        if pool:
-            side = x.shape[1] // 2
-            x = x[:, : 2 * side, : 2 * side].reshape(len(x), side, 2, side, 2, -1).max((2, 4))
-        x = jax.nn.relu(x)
+        x = jax.nn.relu(_pooled(x) if pool else x)
     return x.reshape(len(x), -1)
+
+
+def _pooled(x: jax.Array) -> jax.Array:
+    """By selection. The gradient of `max` looks for equal values, which fused code may not give."""
+    for _ in range(2):
+        upper, lower = x[:, :-1:2], x[:, 1::2]
+        x = jnp.where(upper >= lower, upper, lower).swapaxes(1, 2)
+    return x
 
 
 def _temporal(weights: Weights, x: jax.Array) -> jax.Array:

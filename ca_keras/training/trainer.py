@@ -142,7 +142,7 @@ def with_earlier_defaults(
     """A run from before a preset changed resumes as it was started."""
     if not (folder / run.DESCRIPTION).exists():
         return given
-    earlier, kept = Run(folder), {}
+    earlier, kept = Run(folder), dict[str, Any]()
     stored, old = earlier.description["settings"], earlier.settings
     if "task" not in stored:
         is_flattened = len(earlier.description["learner"]["config"].get("example_shape", ())) == 2
