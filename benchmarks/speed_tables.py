@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed_rows import COMPILED, EAGER
+from benchmarks.speed_rows import COMPILED, EAGER, ROWS
 from benchmarks.tabling import Rows, records, table
 
 _FORMS = {
@@ -32,8 +32,8 @@ def _ratio(ours: dict[str, Any], theirs: dict[str, Any]) -> str:
 
 
 def _workloads(processor: str) -> dict[str, Any]:
-    found = records("speed").items()
-    return {key.split("/")[0]: row for key, row in found if processor in row["machine"]}
+    own = {k.split("/")[0]: row for k, row in records("speed").items() if processor in k}
+    return {row.title: own[row.title] for row in ROWS if row.title in own}
 
 
 def _start(entry: dict[str, Any]) -> str:
