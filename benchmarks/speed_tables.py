@@ -22,8 +22,8 @@ def _rate(entry: dict[str, Any]) -> str:
     return "{} ({}–{})".format(*spelled)
 
 
-def _fastest(row: dict[str, Any], peers: tuple[str, ...]) -> dict[str, Any]:
-    entries = (row[form] for form in peers if form in row)
+def _fastest_eager(row: dict[str, Any]) -> dict[str, Any]:
+    entries = (row[form] for form in EAGER)
     return max(entries, key=lambda entry: np.median(entry["tasks_per_second"]))
 
 
@@ -46,7 +46,7 @@ def speed() -> Rows:
     yield "Workload", "Processor", "Tasks per second", *peers, "Share of the matmul rate"
     for letter, processor in (("E", "EPYC"), ("I", "Xeon")):
         for title, row in _workloads(processor).items():
-            ours, eager = row["ca_keras"], _fastest(row, EAGER)
+            ours, eager = row["ca_keras"], _fastest_eager(row)
             others = (_ratio(ours, row[form]) if form in row else "" for form in COMPILED)
             shares = f"{ours['share_of_matmul']:.0%} against {eager['share_of_matmul']:.0%}"
             yield title, letter, _rate(ours), _ratio(ours, eager), *others, shares

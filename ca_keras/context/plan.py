@@ -47,7 +47,7 @@ class Asked(Protocol):
     @property
     def ways(self) -> int: ...
     @property
-    def train_ways(self) -> int | None: ...
+    def ways_in_training(self) -> int: ...
     @property
     def shots(self) -> int: ...
     @property
@@ -261,7 +261,7 @@ def _idle_parts(plan: Plan, asked: Asked, train: Examples) -> list[str]:
     """A sentence for each part of the plan that these examples cannot serve."""
     notes, needed = [], asked.shots + asked.queries
     pools = within.pools_by_context(train, needed) if plan.within_context else []
-    asked_ways = asked.train_ways or asked.ways
+    asked_ways = asked.ways_in_training
     ways = asked_ways if train.targets is None else 1
     if plan.within_context and len({label for own in pools for label, _ in own}) < ways:
         notes.append(

@@ -82,7 +82,7 @@ def _stepper(model: Ordinary, s: Settings, train: Examples, steps: int) -> Calla
     rate = s.inner_rate if s.learner == "reptile" else s.outer_rate
     schedule = keras.optimizers.schedules.CosineDecay(rate, max(steps, 1), alpha=0.01)
     step, rng = model.trainer(keras.optimizers.Adam(schedule)), np.random.default_rng(s.seed)
-    ways = (s.train_ways or s.ways) if train.targets is None else 1
+    ways = s.ways_in_training if train.targets is None else 1
     size = s.meta_batch * (s.shots + s.queries) * ways
     answers = train.labels if train.targets is None else train.targets
     changes = [name for name in s.augment if name != "turns"]  # A turn makes another class.

@@ -93,7 +93,7 @@ def training_episodes(settings: Settings, train: Examples, plan: Plan | None = N
         plan.announce()
     return Episodes(
         train,
-        ways=s.train_ways or s.ways,
+        ways=s.ways_in_training,
         shots=s.shots,
         queries=s.queries,
         meta_batch=s.meta_batch,

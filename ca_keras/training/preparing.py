@@ -46,7 +46,7 @@ def checked_split(examples: Examples, settings: Settings) -> splits.Split:
         options = [f"pass {flags}" for flags in _flags_that_fit(examples, settings)]
         if fits(dataclasses.replace(examples, conditions=None), settings):
             options.append("drop --condition")
-        if fits(examples, dataclasses.replace(settings, train_ways=None)):
+        if settings.train_ways and fits(examples, dataclasses.replace(settings, train_ways=None)):
             options.append("lower --train_ways")
         remedy = ", or ".join([*options, "add data"])
         raise ShortageError(error.cause, f"{remedy[0].upper()}{remedy[1:]}.") from error

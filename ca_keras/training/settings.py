@@ -119,6 +119,11 @@ class Settings:
         """Whether the inputs are features already, which training only refines."""
         return bool(self.backbone) or self.network == "linear"
 
+    @property
+    def ways_in_training(self) -> int:
+        """The classes in a training episode."""
+        return self.train_ways or self.ways
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "augment", tuple(self.augment))
         object.__setattr__(self, "backbone", self.backbone and str(self.backbone))
