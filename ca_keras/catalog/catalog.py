@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least, some
 from ca_keras.matching import acceptance, fitting, suspicion
 from ca_keras.matching.fitting import Recipe
-from ca_keras.matching.gallery import Fit
+from ca_keras.matching.gallery import Enrolled, Fit
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.networks import backbones, loading
 
@@ -45,7 +46,7 @@ class Catalog(Upkeep):
 
     def __init__(self, path: files.PathLike) -> None:
         super().__init__(path)
-        self._loaded: tuple[int, Recogniser] | None = None
+        self._loaded: tuple[tuple[int, bool], Recogniser] | None = None
         with database.opened(self.path) as stored:
             self._recipe = Recipe(**stored.state()[1])
 
@@ -266,21 +267,36 @@ class Catalog(Upkeep):
 
     # For the library's own use.
 
-    def recogniser(self) -> Recogniser:
-        """The catalogue as it stands now, ready to answer."""
+    def holds(self, digests: Iterable[bytes]) -> set[bytes]:
+        """Those of these photos that are enrolled."""
+        with database.opened(self.path) as stored:
+            return set(stored.owners(digests))
+
+    def spelled(self, labels: Iterable[str]) -> list[str]:
+        """The labels as the catalogue spells them."""
+        with database.opened(self.path) as stored:
+            return list(map(stored.spelling, labels))
+
+    def recogniser(self, paths: bool = True) -> Recogniser:
+        """The catalogue as it stands now. Without `paths` it knows its photos only by number."""
         self._backbone  # noqa: B018 - before the transaction, since loading opens one of its own.
         with database.opened(self.path) as stored:
-            return self._recogniser_of(stored)
+            return self._recogniser_of(stored, paths)
 
     @functools.cached_property
     def _backbone(self) -> keras.Model:
         return backbone_file.load(self.path)
 
-    def _recogniser_of(self, stored: Store) -> Recogniser:
+    def _recogniser_of(self, stored: Store, paths: bool = True) -> Recogniser:
+        def read() -> tuple[list[str], Enrolled]:
+            labels, photos = stored.enrolled()
+            numbers = [f"photo {row}" for row in range(len(photos.names))]
+            return labels, photos if paths else photos._replace(names=numbers)
+
         revision = stored.state()[0]
-        if self._loaded is None or self._loaded[0] != revision:
+        if self._loaded is None or self._loaded[0] != (revision, paths):
             self._loaded = None
-            source = f"catalogue {self.path.resolve().name}, revision {revision}"
+            source = f"catalogue, revision {revision}"
             given = (
                 self._fit_of(stored),
                 self._recipe,
@@ -288,7 +304,7 @@ class Catalog(Upkeep):
                 stored.calibration(),
                 stored.details(),
             )
-            self._loaded = revision, Recogniser(self._backbone, stored.enrolled, *given)
+            self._loaded = (revision, paths), Recogniser(self._backbone, read, *given)
         return self._loaded[1]
 
     def _fit_of(self, stored: Store) -> Fit:

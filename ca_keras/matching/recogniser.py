@@ -19,7 +19,7 @@ from ca_keras.networks import parts
 
 Found = dict[str, tf.Tensor]
 _BATCH, _EXPLAINED_LABELS = 64, 2
-_ANSWERED = "indices", "scores", "known", "confidence", "accept"
+_ANSWERED = "indices", "scores", "known", "confidence", "accept", "calibrated"
 
 
 class Recogniser:
@@ -45,6 +45,8 @@ class Recogniser:
         self.backbone, self.class_names, self.source = backbone, tuple(names), source
         self.example_shape = tuple(backbone.input_shape[1:])
         self.length, self.calibrated = min(recipe.shortlist, len(names)), calibrated
+        self.calibration = calibrated and calibrated.summary()
+        self._is_calibrated = calibrated is not None and not calibrated.outdated
         self.rehearsed_judge = fitting.judge_of(fit)
         self._judge, self._bar = self.rehearsed_judge, UNCALIBRATED_BAR
         if calibrated:
@@ -113,7 +115,8 @@ class Recogniser:
             "indices": found["indices"][:, :top_k],
             "scores": found["scores"][:, :top_k],
             "known": found["familiarity"] >= self._judge.cut,
-            "accept": found["confidence"] >= self._bar,
+            "accept": (found["confidence"] >= self._bar) & self._is_calibrated,
+            "calibrated": tf.fill(tf.shape(found["confidence"]), self._is_calibrated),
         }
 
     def match_all(
