@@ -15,8 +15,8 @@ from ca_keras import files
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 _BLOCK = re.compile(r"^(<!-- table: (\w+) -->\n).*?^(?=<!-- end -->)", re.DOTALL | re.MULTILINE)
 
-for module in sorted(Path(__file__).parent.glob("*_tables.py")):
-    importlib.import_module(f"benchmarks.{module.stem}")
+for module in sorted(Path(__file__).parent.glob("*/*_tables.py")):
+    importlib.import_module(f"benchmarks.{module.parent.name}.{module.stem}")
 
 
 def filled(page: str) -> str:

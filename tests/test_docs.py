@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from benchmarks import context_gains, tables
+from benchmarks import tables
 from ca_keras.cli import main
 from ca_keras.networks import backbones
 from ca_keras.training import presets, trainer
@@ -132,10 +132,10 @@ def test_a_gain_counts_one_run_twice_as_nothing_and_needs_its_rival():
     }
     results = {f"final/tint/maml/1/{key}": entry for key, entry in runs.items()}
 
-    def gains(group, against="baseline"):
-        return context_gains.gain(results, f"final/{group}", against).by_split
+    def by_split(group, against="baseline"):
+        return gains.gain(results, f"final/{group}", against).by_split
 
-    assert gains("tint/maml/1/default") == pytest.approx([10, 0])
-    assert gains("tint/maml/1/own") == pytest.approx([10])
-    assert gains("tint/maml/1/own", against="default") == [0]
-    assert gains("planted/maml/1/own") == []
+    assert by_split("tint/maml/1/default") == pytest.approx([10, 0])
+    assert by_split("tint/maml/1/own") == pytest.approx([10])
+    assert by_split("tint/maml/1/own", against="default") == [0]
+    assert by_split("planted/maml/1/own") == []

@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import ca_keras as ca
-from benchmarks import memory
+from benchmarks.performance import memory
 from ca_keras.serving import c_loader, graphs, metadata, predicting, signatures, verifying, warmup
 from tests import helpers
 

@@ -1,4 +1,4 @@
-"""Real processes and real signals. `benchmarks/robustness.py` has the long form."""
+"""Real processes and real signals. `benchmarks/performance/robustness.py` has the long form."""
 
 import json
 import signal

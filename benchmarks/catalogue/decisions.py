@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import ca_keras as ca
 from benchmarks import recording
+from benchmarks.catalogue import protocols
 from ca_keras import choices
 from ca_keras.catalog import assessing, calibrating
 from ca_keras.context.shift import Shift
@@ -24,7 +25,6 @@ from ca_keras.matching.gallery import Enrolled, Gallery
 from ca_keras.matching.judging import Judge, Trials
 from ca_keras.matching.recogniser import Recogniser
 from ca_keras.networks import embedding, parts
-from pipelines import product_protocols as protocols
 
 PROTOCOLS = {
     "grocery": protocols.grocery_decisions,

@@ -13,7 +13,7 @@ from absl import app, flags
 
 from benchmarks import recording
 
-_ROOT = Path(__file__).parents[1]
+_ROOT = Path(__file__).parents[2]
 _TO_FIRST_STEP = (
     "import os, tqdm; from ca_keras.cli import main; update = tqdm.tqdm.update;"
     "tqdm.tqdm.update = lambda s, n=1: os._exit(0) if s.unit == 'it' else update(s, n);"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.context_gains import Gain
+from benchmarks.contexts.gains import Gain
 from benchmarks.tabling import Rows, records, table
 
 SETS = {"covers": "DVD covers", "office": "Office-31", "grozi": "GroZi", "grocery": "Grocery"}

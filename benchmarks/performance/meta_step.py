@@ -11,9 +11,9 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks import recording
-from benchmarks import speed_rows as rows
-from benchmarks.speed_rows import COMPILED, EAGER, ROWS, Row
-from benchmarks.turns import Rival, Work, rate
+from benchmarks.performance import workloads as rows
+from benchmarks.performance.turns import Rival, Work, rate
+from benchmarks.performance.workloads import COMPILED, EAGER, ROWS, Row
 
 OURS, PLAIN = "ca_keras", "plain graph"
 
@@ -130,7 +130,7 @@ def contender_for(form: str) -> Callable[..., tuple[Callable, Callable]]:
         importlib.import_module("ca_keras.api")
         return our_contender
     module = "jax_peer" if form == "jax" else "torch_peers"
-    return importlib.import_module(f"benchmarks.{module}").contender
+    return importlib.import_module(f"benchmarks.performance.{module}").contender
 
 
 def prepare(form: str, row: Row, job: dict[str, Any]) -> tuple[Any, Work]:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import context_data, recording, sharing
+from benchmarks import recording
+from benchmarks.contexts import alphabet_splits, sharing
 from ca_keras.engine.pure_body import Mode, Weights
 from ca_keras.training import building, trainer
 
@@ -64,7 +65,7 @@ def main(_: list[str]) -> None:
     omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
     for name, seed in itertools.product(FLAGS.suspects, map(int, FLAGS.seeds)):
         if (key := f"{name}/{seed}") not in recording.read("paper_baseline"):
-            data = context_data.draw(omniglot, "5", seed, tuning=True, shuffled=False)
+            data = alphabet_splits.draw(omniglot, "5", seed, tuning=True, shuffled=False)
             found = measure(data, name.split("+"), seed, Path(FLAGS.out) / key)
             recording.record("paper_baseline", key, found)
 

@@ -12,8 +12,9 @@ from typing import Any
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import context_data, context_leads, recording, sharing
-from benchmarks.context_gains import PLANTED, pair_of, print_table
+from benchmarks import context_leads, recording
+from benchmarks.contexts import alphabet_splits, sharing
+from benchmarks.contexts.gains import PLANTED, pair_of, print_table
 from ca_keras.context import plan
 from ca_keras.training import building, trainer
 
@@ -64,7 +65,7 @@ def recorded(omniglot: ca.Examples, key: str) -> dict[str, Any]:
 def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     """Trains and scores one run."""
     _, setting, learner, _, variant, seed = key.split("/")
-    data = context_data.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
+    data = alphabet_splits.draw(omniglot, setting, int(seed), FLAGS.tuning, variant == "shuffled")
     if variant in ("default", "shuffled"):
         chosen = plan.resolve(ca.Settings(), *ca.split(data)[:2])
         shares = {name: getattr(chosen, name) for name in _WITHIN}

@@ -15,8 +15,9 @@ import numpy as np
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import embedding_peers, recording
-from benchmarks.turns import Rival, Work
+from benchmarks import recording
+from benchmarks.performance import embedding_peers
+from benchmarks.performance.turns import Rival, Work
 from ca_keras import choices
 
 BATCHES = [1, 16]

@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 
 import ca_keras as ca
-from benchmarks.context_gains import PLANTED
+from benchmarks.contexts.gains import PLANTED
 from pipelines import alphabets
 
 _LEVELS = 10

@@ -13,7 +13,8 @@ from typing import Any
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import photo_contexts, recording
+from benchmarks import recording
+from benchmarks.contexts import photo_splits
 from ca_keras.context import plan
 from ca_keras.networks import bodies
 from ca_keras.networks.embedding import embed
@@ -36,8 +37,8 @@ FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that holds the sets' folders.", required=True)
 flags.DEFINE_string("out", "runs/real_contexts", "The folder for the runs.")
 flags.DEFINE_string("backbone", "dinov2-small", "The frozen network.")
-flags.DEFINE_list("sets", list(photo_contexts.SETS), "The data sets.")
-flags.DEFINE_list("regimes", ["confounded"], f"Of {', '.join(photo_contexts.REGIMES)}.")
+flags.DEFINE_list("sets", list(photo_splits.SETS), "The data sets.")
+flags.DEFINE_list("regimes", ["confounded"], f"Of {', '.join(photo_splits.REGIMES)}.")
 flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.join(VARIANTS)}.")
 flags.DEFINE_list("seeds", ["0", "1", "2"], "The splits.")
 
@@ -45,7 +46,7 @@ flags.DEFINE_list("seeds", ["0", "1", "2"], "The splits.")
 @functools.cache
 def features(name: str) -> ca.Examples:
     """A set's photos and their augmented copies, embedded."""
-    return embed(ca.load_backbone(FLAGS.backbone), photo_contexts.photos(Path(FLAGS.data), name))
+    return embed(ca.load_backbone(FLAGS.backbone), photo_splits.photos(Path(FLAGS.data), name))
 
 
 def recorded(key: str) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def recorded(key: str) -> dict[str, Any]:
 def measure(key: str) -> dict[str, Any]:
     """Trains and scores one run, unless its plan makes it the baseline's."""
     _, regime, name, variant, seed = key.split("/")
-    data = photo_contexts.draw(features(name), regime, int(seed))
+    data = photo_splits.draw(features(name), regime, int(seed))
     given = SHARED | {"backbone": FLAGS.backbone, "seed": int(seed)}
     # The settings of `train --backbone`, for photos that are embedded already.
     settings = dataclasses.replace(presets.resolve(data, given | VARIANTS[variant]), backbone=None)

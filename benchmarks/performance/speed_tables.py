@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed_rows import COMPILED, EAGER, ROWS
+from benchmarks.performance.workloads import COMPILED, EAGER, ROWS
 from benchmarks.tabling import Rows, records, table
 
 _FORMS = {

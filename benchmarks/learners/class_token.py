@@ -11,7 +11,8 @@ import numpy as np
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import photo_contexts, recording
+from benchmarks import recording
+from benchmarks.contexts import photo_splits
 from ca_keras.context import judging
 from ca_keras.networks import bodies
 from ca_keras.networks.embedding import embed
@@ -21,12 +22,12 @@ _SPLITS, _EPISODES = 5, 200
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that holds the sets' folders.", required=True)
-flags.DEFINE_list("sets", list(photo_contexts.SETS), "The data sets.")
+flags.DEFINE_list("sets", list(photo_splits.SETS), "The data sets.")
 
 
 def scores(features: ca.Examples, seed: int) -> dict[str, float]:
     """The accuracy of each choice of columns and of map, on the same episodes of one split."""
-    train, val, _ = ca.split(photo_contexts.draw(features, "crossed", seed))
+    train, val, _ = ca.split(photo_splits.draw(features, "crossed", seed))
     batch = ca.Episodes(val, meta_batch=_EPISODES, seed=seed, across_contexts=True).batch(0)
     found = {}
     for name, columns in _COLUMNS.items():
@@ -44,7 +45,7 @@ def scores(features: ca.Examples, seed: int) -> dict[str, float]:
 def main(_: list[str]) -> None:
     backbone = ca.load_backbone("dinov2-small")
     for name in FLAGS.sets:
-        features = embed(backbone, photo_contexts.photos(Path(FLAGS.data), name))
+        features = embed(backbone, photo_splits.photos(Path(FLAGS.data), name))
         splits = [scores(features, seed) for seed in range(_SPLITS)]
         recording.record("class_token", name, {"splits": splits})
 

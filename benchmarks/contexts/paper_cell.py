@@ -10,7 +10,8 @@ from typing import Any
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import context_data, recording
+from benchmarks import recording
+from benchmarks.contexts import alphabet_splits
 from ca_keras.context import probing
 from ca_keras.training import building, trainer
 
@@ -61,7 +62,7 @@ def main(_: list[str]) -> None:
             settings = SHARED | ARMS[arm] | {"learner": FLAGS.learner, "seed": seed}
             settings |= LEARNERS[FLAGS.learner] | {"iterations": FLAGS.iterations}
             settings["validate_every"] = FLAGS.iterations // _VALIDATIONS
-            data = context_data.draw(omniglot, "5", seed, tuning=False, shuffled=False)
+            data = alphabet_splits.draw(omniglot, "5", seed, tuning=False, shuffled=False)
             recording.record("paper_cell", key, measure(data, key, settings))
 
 

@@ -9,7 +9,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.speed_rows import INNER_RATE, INNER_STEPS, REPTILE_BATCH, REPTILE_RATE, Row
+from benchmarks.performance.workloads import (
+    INNER_RATE,
+    INNER_STEPS,
+    REPTILE_BATCH,
+    REPTILE_RATE,
+    Row,
+)
 
 Tensors = dict[str, torch.Tensor]
 

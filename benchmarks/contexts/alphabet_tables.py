@@ -1,7 +1,7 @@
 """The tables on context labels."""
 
-from benchmarks import context_gains
-from benchmarks.context_gains import FIRST_PLANTED, Gain
+from benchmarks.contexts import gains
+from benchmarks.contexts.gains import FIRST_PLANTED, Gain
 from benchmarks.tabling import LEARNERS, Rows, records, signed, table
 
 # As chosen on reserved alphabets.
@@ -16,7 +16,7 @@ _BEST_AUGMENTATIONS = {
 
 def _gain(setting: str, variant: str, learner: str = "maml", against: str = "baseline") -> Gain:
     group = f"final/{setting}/{learner}/1000/{variant}"
-    return context_gains.gain(records("context"), group, against)
+    return gains.gain(records("context"), group, against)
 
 
 @table
@@ -86,7 +86,7 @@ def paper() -> Rows:
 @table
 def paper_long() -> Rows:
     yield "Split", "Best-validated checkpoint", "Last checkpoint", "Minutes of training"
-    found = context_gains.gain(records("context"), "final/5/maml/30000/paper_1")
+    found = gains.gain(records("context"), "final/5/maml/30000/paper_1")
     for split, (own, rival) in enumerate(found.pairs):
         scores = (f"{100 * rival[key]:.1f} → {100 * own[key]:.1f}" for key in ("accuracy", "last"))
         yield split, *scores, f"{rival['seconds'] / 60:.0f} → {own['seconds'] / 60:.0f}"

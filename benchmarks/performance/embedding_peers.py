@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.turns import Work
+from benchmarks.performance.turns import Work
 
 _CHECKPOINTS = {
     "dinov2-small": ("Dinov2Model", "facebook/dinov2-small"),

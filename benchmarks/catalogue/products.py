@@ -4,18 +4,16 @@ Each result is recorded as it comes, and the same command again goes on with the
 """
 
 import functools
-import json
-import os
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import product_protocols as protocols
 from absl import app, flags
 
 import ca_keras as ca
+from benchmarks import recording
+from benchmarks.catalogue import protocols
 
 DEFAULT = "siglip2-base+dinov2-small"
 METHODS = "accuracy", "first_stage", "second_stage", "baseline_matching", "shortlist_recall"
@@ -23,7 +21,6 @@ RESAMPLES = 2000
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "Holds grocery, grozi, covers and office.", required=True)
-flags.DEFINE_string("records", "benchmarks/results/products.json", "Where to record.")
 flags.DEFINE_list("backbone", [DEFAULT], "The frozen networks to try, in turn.")
 flags.DEFINE_list("protocols", [*protocols.TESTS, "grocery_five"], "Which to run.")
 flags.DEFINE_integer("draws", 5, "Draws of the new products' five photos.")
@@ -115,38 +112,18 @@ def spelled(mean: Any, half: Any) -> list[float]:
     return [round(float(mean), 4), round(float(half), 4)]
 
 
-def machine() -> str:
-    name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
-    return ", ".join([f"{os.cpu_count()} cores", *name])
-
-
 def main(_: list[str]) -> None:
-    path, data, known = (
-        Path(FLAGS.records),
-        Path(FLAGS.data),
-        protocols.TESTS | protocols.VALIDATIONS,
-    )
+    data, known = Path(FLAGS.data), protocols.TESTS | protocols.VALIDATIONS
     if (data / "classes.csv").exists():  # The grocery folder itself.
         data = data.resolve().parent
     for backbone in FLAGS.backbone:
         for name in FLAGS.protocols:
-            if (key := f"{name}, {backbone}") in (
-                json.loads(path.read_bytes()) if path.exists() else {}
-            ):
+            if (key := f"{name}, {backbone}") in recording.read("products"):
                 continue
-            is_five = name == "grocery_five"
-            entry = (
-                from_five_photos(data, backbone)
-                if is_five
-                else compared(known[name](data), backbone)
-            )
-            print(key, entry, flush=True)
-            records = json.loads(path.read_bytes()) if path.exists() else {}
-            scratch = path.with_suffix(f".{os.getpid()}")
-            scratch.write_text(
-                json.dumps({**records, key: {**entry, "machine": machine()}}, indent=1)
-            )
-            scratch.replace(path)
+            if name == "grocery_five":
+                recording.record("products", key, from_five_photos(data, backbone))
+            else:
+                recording.record("products", key, compared(known[name](data), backbone))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import numpy as jnp
 
-from benchmarks.speed_rows import INNER_RATE, INNER_STEPS, REPTILE_RATE, Row
+from benchmarks.performance.workloads import INNER_RATE, INNER_STEPS, REPTILE_RATE, Row
 
 Weights = list[jax.Array]
 _LAYOUT = "NHWC", "HWIO", "NHWC"

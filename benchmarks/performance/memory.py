@@ -1,6 +1,6 @@
 """Peak memory for many records, and for a batch of large JPEGs. Each case has its own process.
 
-python -m benchmarks.memory
+python -m benchmarks.performance.memory
 """
 
 import io
@@ -22,7 +22,7 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
-from benchmarks.catalog import jpeg
+from benchmarks.catalogue.scale import jpeg
 from ca_keras.networks import embedding
 from ca_keras.serving import c_loader, verifying
 

@@ -1,15 +1,15 @@
-"""The tables on the paper's own cell. `python -m benchmarks.paper_tables` draws its curves."""
+"""The tables on the paper's own cell. Run as a program, this module draws the cell's curves."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.context_gains import Gain
+from benchmarks.contexts.gains import Gain
 from benchmarks.tabling import Rows, records, table
 
 _CELL = "reptile/40000"
-_PICTURE = Path(__file__).parents[1] / "docs" / "paper_cell.png"
+_PICTURE = Path(__file__).parents[2] / "docs" / "paper_cell.png"
 
 
 def _splits() -> dict[int, list[dict[str, Any]]]:

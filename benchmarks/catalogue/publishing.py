@@ -17,7 +17,7 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import recording
-from benchmarks.catalog import enrol
+from benchmarks.catalogue.scale import enrol
 from ca_keras.catalog import backbone_file, database
 from ca_keras.matching import suspicion
 from ca_keras.serving import verifying

@@ -1,0 +1,1 @@
+"""The product catalogue: its accuracy, its decisions, and its cost at a warehouse's size."""

@@ -1,0 +1,1 @@
+"""What context labels gain, on Omniglot's alphabets and on real photos."""

@@ -1,0 +1,1 @@
+"""What the learners reach on Omniglot and on new people."""
