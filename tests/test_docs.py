@@ -10,6 +10,7 @@ import pytest
 
 import ca_keras as ca
 from benchmarks import tables
+from benchmarks.contexts import gains
 from ca_keras.cli import main
 from ca_keras.networks import backbones
 from ca_keras.training import presets, trainer
