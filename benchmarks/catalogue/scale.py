@@ -20,7 +20,7 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
-from ca_keras.data import decoding, images
+from ca_keras.data import decoding, encoded, images
 from ca_keras.networks import embedding, parts
 
 FLAGS = flags.FLAGS
@@ -47,7 +47,7 @@ def enrol(edit: Callable[[ca.Examples], Any], first: int, products: int) -> floa
             own = rng.standard_normal((1 + PHOTOS, width), np.float32) / width**0.5
             features[rows] = own[0] + 2 * own[1:]
             patches[rows] = rng.integers(256, size=patches[rows].shape, dtype=np.uint8)
-        return embedding.Embedded(features, patches, {}, [*map(embedding.digest, photos.files)])
+        return embedding.Embedded(features, patches, {}, [*map(encoded.digest, photos.files)])
 
     with mock.patch.object(embedding, "embed_all", embed_all):
         return timed(lambda: edit(photos))

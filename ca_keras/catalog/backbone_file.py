@@ -7,6 +7,7 @@ import numpy as np
 
 from ca_keras import files
 from ca_keras.catalog import database, store
+from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError
 from ca_keras.networks import embedding, loading, parts
@@ -43,7 +44,7 @@ def _repeats(backbone: keras.Model, photos: list[tuple[str, bytes, np.ndarray]])
     """Version 1 recorded no digest. So photos that are still where they were are embedded again."""
     if any(len(features) != backbone.output_shape[-1] for *_, features in photos):
         return False
-    intact = [photo for photo in photos if embedding.digest(photo[0]) == photo[1]][:_MOST_COMPARED]
+    intact = [photo for photo in photos if encoded.digest(photo[0]) == photo[1]][:_MOST_COMPARED]
     if not intact:
         return True
     names, _, kept = zip(*intact, strict=True)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from ca_keras.errors import log
 
 _WAIT_SECONDS = 60
+# A GPU multiplies in TF32, which moves a probe by 4e-4 of its largest number.
+ROUNDING = 5e-3
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS networks (id INTEGER PRIMARY KEY, probe BLOB);
 CREATE TABLE IF NOT EXISTS outputs (
@@ -29,13 +31,16 @@ class Cache:
         tolerance: The share of its largest number by which the probe may differ.
     """
 
-    def __init__(self, weights: str, probe: np.ndarray, tolerance: float = 1e-4) -> None:
-        folder = Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
-        self._path = folder / f"features-2-{weights}.sqlite"
+    def __init__(self, weights: str, probe: np.ndarray, tolerance: float = ROUNDING) -> None:
+        self._path = _folder() / f"features-2-{weights}.sqlite"
         self._sql: sqlite3.Connection | None = None
         self._network, self._has_failed = -1, False
         with self._forgiving():
-            folder.mkdir(parents=True, exist_ok=True)
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            if not self._path.exists():
+                self._path.touch(0o600)
+            if not os.environ.get("CA_KERAS_CACHE"):  # A folder that the user names is theirs.
+                self._path.parent.chmod(0o700)
             self._sql = sqlite3.connect(self._path, _WAIT_SECONDS)
             self._sql.executescript(_SCHEMA)
             self._network = _number_of(self._sql, probe.astype(np.float32).ravel(), tolerance)
@@ -43,10 +48,9 @@ class Cache:
     def get(self, photos: Sequence[bytes]) -> dict[bytes, bytes]:
         """The outputs that are there, and whole."""
         if self._sql is not None and self._network >= 0:
-            query = "SELECT photo, value, checksum FROM outputs WHERE network = ? AND photo IN ({})"
+            query = "SELECT photo, value, checksum FROM outputs WHERE network = ? AND photo = ?"
             with self._forgiving():
-                marks = ",".join("?" * len(photos))
-                rows = self._sql.execute(query.format(marks), [self._network, *photos])
+                rows = (row for p in photos for row in self._sql.execute(query, [self._network, p]))
                 return {photo: value for photo, value, crc in rows if zlib.crc32(value) == crc}
         return {}
 
@@ -74,6 +78,30 @@ class Cache:
                     *(self._path, error),
                 )
             self._has_failed = True
+
+
+def erase(digests: Iterable[bytes]) -> None:
+    """Removes what any network made of these photos, and leaves no copy in the cache's files.
+
+    A file that cannot be rewritten, being damaged, locked or on a full disk, is deleted.
+    """
+    query = "DELETE FROM outputs WHERE network IN (SELECT id FROM networks) AND photo = ?"
+    photos = [(digest,) for digest in digests]
+    for path in _folder().glob("features-*.sqlite"):
+        try:
+            with contextlib.closing(sqlite3.connect(path, _WAIT_SECONDS)) as sql:
+                sql.execute("PRAGMA secure_delete = ON")
+                with sql:
+                    erased = sql.executemany(query, photos).rowcount
+                if erased:  # Earlier writes may have left copies in unused parts of pages.
+                    sql.execute("VACUUM")
+        except sqlite3.Error:
+            path.unlink(missing_ok=True)
+            path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
 
 
 def _number_of(sql: sqlite3.Connection, probe: np.ndarray, tolerance: float) -> int:

@@ -11,12 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import progress
-from ca_keras.data import images
-from ca_keras.data.encoded import digest as digest
+from ca_keras.data import encoded, images
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.errors import InputError
 from ca_keras.networks import identity, parts, precision
-from ca_keras.networks.cache import Cache
+from ca_keras.networks.cache import ROUNDING, Cache
 from ca_keras.networks.replicas import Replicas
 
 _BATCH, _CHUNK = 8, 64
@@ -110,7 +109,7 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
 
 def cache_of(network: keras.Model) -> Cache:
     """The cache of one part of a backbone."""
-    return Cache(*_key(network), precision.rounding(network, 1e-4))
+    return Cache(*_key(network), precision.rounding(network, ROUNDING))
 
 
 def unchanging(backbone: keras.Model) -> keras.Model:
@@ -160,7 +159,7 @@ class _Chunk:
 
     def __init__(self, photos: np.ndarray, replicas: Replicas) -> None:
         self._replicas = replicas
-        self._photos, self.digests = photos, [digest(photo) for photo in photos]
+        self._photos, self.digests = photos, [encoded.digest(photo) for photo in photos]
         self._pixels: dict[int, np.ndarray] = (
             {} if photos.dtype == object else dict(enumerate(photos))
         )

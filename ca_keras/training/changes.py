@@ -9,11 +9,12 @@ import keras
 import numpy as np
 
 from ca_keras.context import probing
+from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log
 from ca_keras.meta.learner import Learner
-from ca_keras.networks import backbones, embedding, precision
+from ca_keras.networks import backbones, precision
 from ca_keras.networks.identity import weights_digest
 from ca_keras.training import checkpoints
 from ca_keras.training.run import Run
@@ -39,7 +40,7 @@ def digests(
     """What stands for the things that the fingerprint of prepared examples cannot show."""
     found = {} if body is None else {"body": weights_digest(body)}
     if backbone is not None:
-        content = b"".join(embedding.digest(examples.store[row]) for row in examples.rows)
+        content = b"".join(encoded.digest(examples.store[row]) for row in examples.rows)
         found["photos"] = hashlib.sha256(content).hexdigest()[:24]
         found["backbone"] = weights_digest(backbone)
     return found

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.data import images
-from ca_keras.networks import embedding
+from ca_keras.data import encoded, images
+from ca_keras.networks import cache, embedding
 from tests import helpers
 
 
@@ -59,10 +59,41 @@ def test_a_bad_cache_costs_only_time(damage, tmp_path, monkeypatch):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize(("moved", "is_shared"), [(4e-4, True), (0.05, False)])
+def test_a_cache_serves_a_processor_that_rounds_otherwise(moved, is_shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("CA_KERAS_CACHE", str(tmp_path))
+    probe, outputs = np.linspace(-1, 1, 9), {str(n).encode(): b"value" for n in range(1200)}
+    with contextlib.closing(cache.Cache("weights", probe + moved)) as on_gpu:
+        on_gpu.put(outputs)
+    with contextlib.closing(cache.Cache("weights", probe)) as on_cpu:
+        on_cpu._sql.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        assert on_cpu.get(list(outputs)) == (outputs if is_shared else {})
+
+
+def test_the_cache_is_private_and_an_erased_photo_leaves_no_copy(tmp_path, monkeypatch):
+    monkeypatch.delenv("CA_KERAS_CACHE")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder = tmp_path / ".cache" / "ca_keras"
+    folder.mkdir(0o755, parents=True)
+    (folder / "features-2-damaged.sqlite").write_bytes(b"SECRET" * 999)
+    networks = [("a", np.ones(2)), ("a", np.ones(3)), ("b", np.ones(2))]
+    for network in networks * 2:
+        with contextlib.closing(cache.Cache(*network)) as kept:
+            kept._sql.execute("PRAGMA secure_delete = OFF")
+            kept.put({b"SECRET photo": b"SECRET" * 9999, b"other": b"value"})
+    cache.erase([b"SECRET photo"])
+    for path in folder.iterdir():
+        assert b"SECRET" not in path.read_bytes()
+    assert not [path for path in (folder, *folder.iterdir()) if path.stat().st_mode & 0o077]
+    for network in networks:
+        with contextlib.closing(cache.Cache(*network)) as kept:
+            assert kept.get([b"SECRET photo", b"other"]) == {b"other": b"value"}
+
+
 def test_changed_weights_get_another_cache_and_unchanged_ones_no_second_digest(monkeypatch):
     backbone, examples = helpers.backbone(), helpers.patterns(2, 2)
     first = embedding.embed_all(backbone, examples)
-    assert first.digests == [embedding.digest(pixels) for pixels in examples.store]
+    assert first.digests == [encoded.digest(pixels) for pixels in examples.store]
     with monkeypatch.context() as patch:
         patch.delattr(embedding.identity, "weights_digest")
         embedding.embed(backbone, examples)
@@ -91,6 +122,7 @@ def test_digests_and_mistakes_need_no_tensorflow():
         import sys
         from ca_keras.cli import main
         from ca_keras.data.encoded import digest
+        from ca_keras.networks.cache import erase
         print(len(digest(b"photo")), OSError in main._users_errors(), "tensorflow" in sys.modules)
     """
     assert helpers.finish(helpers.python("-c", code)).split() == ["16", "True", "False"]
