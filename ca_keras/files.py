@@ -9,15 +9,16 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
+import msgspec
 import numpy as np
 
 from ca_keras.errors import DiskFullError, InputError
 
 PathLike = str | os.PathLike[str]
-Number = int | float
+Record = TypeVar("Record")
 SCRATCH_PREFIX, _LOCK, _OWN_FOLDER_MARK = ".writing-", ".ca_keras.lock", ".ca_keras"
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
@@ -139,23 +140,20 @@ def read_json(path: PathLike, remedy: str = "Restore it from a backup.") -> Any:
         raise InputError(f"{path} is damaged ({error}). {remedy}") from error
 
 
-def require_form(content: Any, form: Any, source: PathLike, remedy: str, at: str = "") -> None:
-    """Refuses stored JSON that lacks an entry, or has one of another type.
+def as_record(
+    content: Any, kind: type[Record], source: PathLike, remedy: str, newest: int | None = None
+) -> Record:
+    """Stored JSON as a dataclass or `TypedDict`, whose annotations it must meet.
 
-    A form is a type or a union, a list of its items' form, or a dictionary of forms by key. The
-    key `str` stands for all keys, and a missing entry counts as None.
+    Given the `newest` format version that this release reads, a later one is refused first.
     """
-    kind: Any = type(form) if isinstance(form, dict | list) else form
-    if not isinstance(content, kind):
-        what = f"its entry {at[1:]} is missing or wrong" if at else "it holds something else"
-        raise InputError(f"{source} is damaged: {what}. {remedy}".strip())
-    if isinstance(form, list):
-        for index, item in enumerate(content):
-            require_form(item, form[0], source, remedy, f"{at}/{index}")
-    elif isinstance(form, dict):
-        for key, own in form.items():
-            for name in content if key is str else [key]:
-                require_form(content.get(name), own, source, remedy, f"{at}/{name}")
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if newest and isinstance(version, int):
+        require_format(str(source), version, newest)
+    try:
+        return msgspec.convert(content, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source} is damaged ({error}). {remedy}".strip()) from error
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Any], notes: Mapping[str, Any]) -> None:

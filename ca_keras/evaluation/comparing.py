@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import keras
 import numpy as np
@@ -15,7 +15,6 @@ from ca_keras.errors import InputError, log, quietly, require_at_least
 from ca_keras.evaluation.probe import probe
 from ca_keras.evaluation.scores import evaluate
 from ca_keras.evaluation.verdicts import ARMS, summarise
-from ca_keras.files import Number
 from ca_keras.training import preparing, presets, unused
 from ca_keras.training import run as runs
 from ca_keras.training.settings import Settings
@@ -24,12 +23,28 @@ from ca_keras.training.trainer import carry_out, with_earlier_defaults
 FORMAT_VERSION = 1
 RESULT = "comparison.json"
 _VARIED_ARMS = "candidate", "baseline"
-_ARM = {
-    "score": Number,
-    "by_context": {str: Number},
-    "probe": [{"context": str, "metric": str, "score": Number, "chance": Number}],
-}
-_ENTRIES = {"metric": str, "verdict": str, "difference": Number, "ci95": Number | None}
+
+
+class _Reading(TypedDict):
+    context: str
+    metric: str
+    score: float
+    chance: float
+
+
+class _Arm(TypedDict):
+    score: float
+    by_context: dict[str, float]
+    probe: list[_Reading]
+
+
+class _Result(TypedDict):
+    format_version: int
+    metric: str
+    verdict: str
+    difference: float
+    ci95: float | None
+    splits: list[dict[str, Any]]
 
 
 def compare(
@@ -189,16 +204,12 @@ def read_result(folder: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"The comparison {folder} is not finished. {remedy}")
     found = files.read_json(path, remedy)
-    files.require_form(found, {"format_version": int}, path, remedy)
-    files.require_format(f"The comparison {folder}", found["format_version"], FORMAT_VERSION)
-    files.require_form(found, _ENTRIES | {"arms": dict | None}, path, remedy)
-    arms = found.setdefault("arms", ARMS)
-    if tuple(arms) not in (tuple(ARMS), _VARIED_ARMS):
-        raise InputError(f"{path} is damaged: its entry arms is wrong. {remedy}")
-    pair = {"seed": int, **dict.fromkeys(arms, _ARM)}
-    files.require_form(found, {"arms": {str: str}, "splits": [pair]}, path, remedy)
-    if not found["splits"]:
-        raise InputError(f"{path} is damaged: it has no splits. {remedy}")
+    splits = files.as_record(found, _Result, path, remedy, FORMAT_VERSION)["splits"]
+    arms = files.as_record(found.setdefault("arms", ARMS), dict[str, str], path, remedy)
+    if not splits or tuple(arms) not in (tuple(ARMS), _VARIED_ARMS):
+        raise InputError(f"{path} is damaged: it has no pairs of runs. {remedy}")
+    files.as_record([pair.get("seed") for pair in splits], list[int], path, remedy)
+    files.as_record([pair.get(arm) for pair in splits for arm in arms], list[_Arm], path, remedy)
     return found
 
 

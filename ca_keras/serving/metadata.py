@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from typing import Any
+from typing import Any, TypedDict
 
 import keras
 import tensorflow as tf
@@ -15,12 +15,14 @@ from ca_keras.version import __version__
 
 FORMAT_VERSION = 1
 FILE, GRAPH = "assets.extra/ca_keras.json", "saved_model.pb"
-_ENTRIES = {
-    "classes": list | None,
-    "input_shape": [int],
-    "image_key": str | None,
-    "columns": [str],
-}
+
+
+class _Required(TypedDict):
+    format_version: int
+    classes: list[str] | None
+    input_shape: list[int]
+    image_key: str | None
+    columns: list[str]
 
 
 def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
@@ -52,10 +54,8 @@ def read(version: str) -> dict[str, Any]:
     except (tf.errors.NotFoundError, ValueError) as error:
         raise InputError(f"{version} has no readable {FILE}. Export the model again.") from error
     path, remedy = posixpath.join(version, FILE), "Export the model again."
-    files.require_form(found, {"format_version": int}, path, remedy)
-    files.require_format(f"The export {version}", found["format_version"], FORMAT_VERSION)
-    files.require_form(found, _ENTRIES, path, remedy)
-    return {"classes": None, "image_key": None, **found}
+    files.as_record(found, _Required, path, remedy, FORMAT_VERSION)
+    return found
 
 
 def versions(repository: str) -> dict[int, str]:

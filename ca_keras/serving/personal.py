@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,10 @@ from ca_keras.serving import metadata, models, signatures
 Profile = Sequence[float] | np.ndarray | files.PathLike
 FORMAT_VERSION = 1
 _AGAIN = "Make it again with the command profile."
+
+
+class _File(TypedDict):
+    profile: list[float]  # A server's answer serves too, which has no `format_version`.
 
 
 def make_profile(
@@ -108,10 +112,6 @@ def _numbers(profile: Profile) -> np.ndarray:
     if isinstance(profile, str | os.PathLike):
         path = files.existing(profile, "The profile")
         content = files.read_json(path, _AGAIN)
-        files.require_form(content, {"profile": object}, path, _AGAIN)
-        version = content.get("format_version", FORMAT_VERSION)  # A server's answer has none.
-        files.require_form(version, int, path, _AGAIN, "/format_version")
-        files.require_format(f"The profile {path}", version, FORMAT_VERSION)
-        files.require_form(content, {"profile": [files.Number]}, path, _AGAIN)
+        content = files.as_record(content, _File, path, _AGAIN, FORMAT_VERSION)
         return np.array(content["profile"], np.float32)
     return np.asarray(profile, np.float32)

@@ -4,7 +4,7 @@ import json
 import posixpath
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import tensorflow as tf
 
@@ -13,6 +13,11 @@ from ca_keras.errors import log
 
 FORMAT_VERSION = 1
 FOLDER, _RECIPE = "Format-CaKeras", "trainer.json"
+
+
+class _Recipe(TypedDict):
+    format_version: int
+    recipe: dict[str, Any]
 
 
 def keep(folder: Path, recipe: dict[str, Any], serving_model_dir: str) -> None:
@@ -29,9 +34,8 @@ def fetch(base_model: str, recipe: dict[str, Any], to: Path) -> None:
         return
     copy_tree(kept, str(to))
     found, remedy = files.read_json(to / _RECIPE), "Run the pipeline without base_model."
-    files.require_form(found, {"format_version": int}, f"{kept}/{_RECIPE}", remedy)
-    files.require_format(f"The base model {kept}", found["format_version"], FORMAT_VERSION)
-    if found.get("recipe") != json.loads(json.dumps(recipe)):
+    found = files.as_record(found, _Recipe, f"{kept}/{_RECIPE}", remedy, FORMAT_VERSION)
+    if found["recipe"] != json.loads(json.dumps(recipe)):
         log.warning("Passed over base_model, which has another method or other settings.")
         shutil.rmtree(to)
 

@@ -15,13 +15,6 @@ from ca_keras.errors import InputError, log, quietly, some
 from ca_keras.meta.learner import Learner
 
 BEST = "best.npz"
-_PROGRESS: dict[str, Any] = {
-    "step": int,
-    "history": [{"step": int, str: files.Number}],
-    "best": dict | None,
-    "seconds": files.Number,
-    "timed_steps": int,
-}
 
 
 @dataclasses.dataclass
@@ -35,11 +28,16 @@ class Progress:
         seconds: Time spent in `timed_steps` iterations, without compiling and validation.
     """
 
-    step: int = 0
-    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    best: dict[str, float] | None = None
-    seconds: float = 0.0
-    timed_steps: int = 0
+    step: int
+    history: list[dict[str, int | float]]
+    best: dict[str, int | float] | None
+    seconds: float
+    timed_steps: int
+
+    @classmethod
+    def at_start(cls) -> "Progress":
+        """That of a new run."""
+        return cls(0, [], None, 0.0, 0)
 
 
 def save(folder: Path, learner: Learner, progress: Progress, *, is_best: bool = False) -> None:
@@ -78,7 +76,7 @@ def read_latest(
             f"Every checkpoint in {folder} is damaged. Restore one from a backup, or train again "
             "with another --run."
         )
-    return {}, Progress()
+    return {}, Progress.at_start()
 
 
 def restore(
@@ -111,11 +109,11 @@ def _read(
     path: Path, needed: Mapping[str, keras.Variable]
 ) -> tuple[dict[str, np.ndarray], Progress]:
     arrays, notes = files.read_arrays(path)
-    files.require_form(notes, _PROGRESS, path, "")
+    progress = files.as_record(notes, Progress, path, "")
     lacking = [n for n, v in needed.items() if n not in arrays or arrays[n].shape != v.shape]
     if lacking or not arrays:
         raise InputError(f"{path} is damaged: it lacks {some(lacking, 3) or 'all weights'}.")
-    return arrays, Progress(**{name: notes[name] for name in _PROGRESS if name in notes})
+    return arrays, progress
 
 
 def divergence(step: int) -> InputError:

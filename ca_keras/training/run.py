@@ -1,12 +1,9 @@
 """A run's folder: what was trained, on what, and the learner that came of it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
-import typing
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import keras
 import numpy as np
@@ -29,20 +26,25 @@ DESCRIPTION, BACKBONE, TEST, SAMPLE = "run.json", "backbone.keras", "test", "tra
 TRAIN, VAL, START, BASELINE = "train", "val", "initial_weights.npz", "baseline.npz"
 _RESTORE = "Restore it from a backup, or train again with another --run."
 _TRAIN_AGAIN = "Run the same train command again to restore it."
-_ENTRIES = {
-    "settings": {"learner": str, "seed": files.Number, "shots": files.Number},
-    "data": {str: int | str},
-    "takes_images": bool,
-    "reading": {"columns": [str], "target": [str], "context": [str]},
-    "learner": {"class_name": str, "config": {"body": dict}},
-}
-# Entries that the earliest runs of this format do not have.
-_LATER_ENTRIES = {
-    "plan": {"within_context": files.Number},
-    "digests": {str: str},
-    "backbone_file": str,
-    "keys": {str: str},
-}
+
+
+class _Reading(TypedDict):
+    columns: list[str]
+    target: list[str]
+    context: list[str]
+
+
+class _Description(TypedDict):
+    format_version: int
+    settings: Settings
+    data: dict[str, int | str]
+    takes_images: bool
+    reading: _Reading
+    learner: dict[str, Any]
+    plan: NotRequired[plans.Plan]
+    digests: NotRequired[dict[str, str]]
+    backbone_file: NotRequired[str]
+    keys: NotRequired[dict[str, str]]
 
 
 class Run:
@@ -61,7 +63,9 @@ class Run:
         require_choice("checkpoint", checkpoint, choices.CHECKPOINTS)
         self.path = files.existing(path, "The run")
         self.description = _read_description(self.path)
-        self.settings: Settings = _from_fields(Settings, self.description, "settings", self.path)
+        self.settings: Settings = files.as_record(
+            self.description["settings"], Settings, path, _RESTORE
+        )
         self._checkpoint = checkpoint
         self._baselines: dict[str, Ordinary] = {}
 
@@ -72,7 +76,8 @@ class Run:
     def learner(self) -> Learner:
         """The learner, with the weights of the chosen checkpoint."""
         learner = loading.rebuild(self.description["learner"], self.path)
-        files.require_form(learner, Learner, self.path / DESCRIPTION, _RESTORE, "/learner")
+        if not isinstance(learner, Learner):
+            raise InputError(f"{self.path / DESCRIPTION} is damaged: it has no learner. {_RESTORE}")
         return self.restore(learner)
 
     @property
@@ -137,7 +142,7 @@ class Run:
     def plan(self) -> plans.Plan:
         """What context labels changed in training."""
         if "plan" in self.description:
-            return _from_fields(plans.Plan, self.description, "plan", self.path)
+            return files.as_record(self.description["plan"], plans.Plan, self.path, _RESTORE)
         return plans.recover(self.settings_as_trained, self.training_sample)
 
     @property
@@ -303,26 +308,7 @@ def _read_description(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{folder} is not a run: it has no {DESCRIPTION}. Check --run.")
     description = files.read_json(path, _RESTORE)
-    files.require_form(description, {"format_version": int}, path, _RESTORE)
-    files.require_format(f"The run {folder}", description["format_version"], FORMAT_VERSION)
-    added = {name: form for name, form in _LATER_ENTRIES.items() if name in description}
-    files.require_form(description, _ENTRIES | added, path, _RESTORE)
+    files.as_record(description, _Description, path, _RESTORE, FORMAT_VERSION)
+    if not {"learner"} <= description["settings"].keys() <= vars(Settings()).keys():
+        raise InputError(f"{path} is damaged: it has other settings. {_RESTORE}")
     return description
-
-
-def _from_fields(kind: type[Any], description: dict[str, Any], entry: str, folder: Path) -> Any:
-    """A dataclass from an entry. A field that was added since it was stored has its default."""
-    path, stored = folder / DESCRIPTION, description[entry]
-    forms = {n: _form_of(hint) for n, hint in typing.get_type_hints(kind).items() if n in stored}
-    files.require_form(stored, forms, path, _RESTORE, f"/{entry}")
-    try:
-        return kind(**stored)
-    except (TypeError, InputError) as error:
-        raise InputError(f"{path} is damaged ({str(error).rstrip('.')}). {_RESTORE}") from error
-
-
-def _form_of(hint: Any) -> Any:
-    """What a field of this type may be in JSON."""
-    if typing.get_origin(hint) is tuple:
-        return [str]
-    return hint | files.Number if {hint, *typing.get_args(hint)} & {int, float, bool} else hint

@@ -108,7 +108,7 @@ def carry_out(
             changes.require_same_inputs(earlier, description, learner, parts)
             description["digests"] |= earlier.description.get("digests", {})
         start = learner.body.get_weights()
-        progress = checkpoints.restore(folder, learner) or checkpoints.Progress()
+        progress = checkpoints.restore(folder, learner) or checkpoints.Progress.at_start()
         is_finished = progress.step >= s.iterations
         if is_chief:
             added = _store_inputs(folder, earlier, parts, backbone)
