@@ -30,7 +30,7 @@ from ca_keras.serving.personal import make_profile as make_profile
 from ca_keras.serving.predicting import predict as predict
 from ca_keras.serving.verifying import verify as verify
 from ca_keras.tfx.evaluator import tfx_eval_config as tfx_eval_config
-from ca_keras.tfx.trainer import tfx_run_fn as tfx_run_fn
+from ca_keras.tfx.run_fn import tfx_run_fn as tfx_run_fn
 from ca_keras.training.run import Run as Run
 from ca_keras.training.settings import Settings as Settings
 from ca_keras.training.trainer import train as train

@@ -14,7 +14,7 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import recording
-from ca_keras.meta.calibrating import Calibrator
+from ca_keras.meta.personalising import Personaliser
 from ca_keras.networks import signals
 
 CHANNELS = {"all": slice(None), "arm": slice(6, 12)}
@@ -35,16 +35,18 @@ def right(predictor: ca.Predictor, queries: ca.Examples) -> np.ndarray:
     return np.argmax(predictor(queries.inputs()), 1) == queries.labels
 
 
-def calibrated(calibrator: Calibrator, first: ca.Examples, later: ca.Examples) -> dict[str, float]:
+def personalised(
+    personaliser: Personaliser, first: ca.Examples, later: ca.Examples
+) -> dict[str, float]:
     """Accuracy with an example of no class, of some and of all, and on the classes without one."""
-    rng, none, draws = np.random.default_rng(0), right(calibrator.adapt(None), later), []
+    rng, none, draws = np.random.default_rng(0), right(personaliser.adapt(None), later), []
     for _ in range(_DRAWS):
         given = rng.choice(len(first.class_names), _SOME_CLASSES, replace=False)
-        some = right(calibrator.adapt(first.take(np.isin(first.labels, given))), later)
+        some = right(personaliser.adapt(first.take(np.isin(first.labels, given))), later)
         others = ~np.isin(later.labels, given)
         draws.append([some.mean(), some[others].mean(), none[others].mean()])
     found = dict(zip(("some", "others", "others_before"), np.mean(draws, 0).tolist(), strict=True))
-    return {"none": none.mean(), **found, "every": right(calibrator.adapt(first), later).mean()}
+    return {"none": none.mean(), **found, "every": right(personaliser.adapt(first), later).mean()}
 
 
 def rivals(run: ca.Run, first: ca.Examples, later: ca.Examples) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def rivals(run: ca.Run, first: ca.Examples, later: ca.Examples) -> dict[str, Any
     found["fine_tuned"]["none"] = right(plain.adapt(first), later).mean()
     train, val, _ = run.for_baselines()
     untrained = ca.Prototypes(signals.statistics_of(train.inputs()))
-    return found | {"statistics": calibrated(Calibrator(untrained, train, val), first, later)}
+    return found | {"statistics": personalised(Personaliser(untrained, train, val), first, later)}
 
 
 def main(_: list[str]) -> None:
@@ -77,7 +79,7 @@ def main(_: list[str]) -> None:
         assert test.order is not None
         first = test.take(test.order == test.order.min())
         later = test.take(test.order > _LAST_UNUSED_SEGMENT)
-        entry = {"prototypes": calibrated(run.calibrator, first, later)}
+        entry = {"prototypes": personalised(run.personaliser, first, later)}
         if arm == "default":
             entry["support_only"] = {"every": right(run.learner.adapt(first), later).mean()}
             entry |= rivals(run, first, later)

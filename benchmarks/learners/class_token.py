@@ -13,7 +13,7 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import photo_splits
-from ca_keras.context import judging
+from ca_keras.context import diagnosing
 from ca_keras.networks import bodies
 from ca_keras.networks.embedding import embed
 
@@ -32,7 +32,7 @@ def scores(features: ca.Examples, seed: int) -> dict[str, float]:
     found = {}
     for name, columns in _COLUMNS.items():
         own, checked = (part.with_inputs(part.inputs()[:, columns]) for part in (train, val))
-        rows, overall = checked.inputs(), judging.favours_overall_whitening(own, checked, False)
+        rows, overall = checked.inputs(), diagnosing.favours_overall_whitening(own, checked, False)
         start = bodies.linear(own.inputs(), own.labels, overall)
         for kind, mapped in (("plain", rows), ("start", np.asarray(start(rows)))):
             unit = keras.utils.normalize(mapped)

@@ -35,7 +35,7 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
-    from ca_keras.evaluation import baselines
+    from ca_keras.evaluation import baseline_scores
 
     run = ca.Run(values.run, values.checkpoint)
     is_other = values.data or values.dataset
@@ -45,7 +45,7 @@ def _run(values: Flags, _: list[str]) -> Result:
             log.warning("--%s has no effect: the run's own test split is scored.", name)
     names = ("episodes", "skip_unreadable", "baselines", "across_contexts", *_NUMBERS, *_SWITCHES)
     score = ca.evaluate(run, examples, **{name: getattr(values, name) for name in names})
-    return Result(score.as_dict(), baselines.lines(score))
+    return Result(score.as_dict(), baseline_scores.lines(score))
 
 
 EVALUATE = Command(_define, _run)

@@ -15,7 +15,7 @@ def _define(values: Flags) -> None:
 
 
 def _run(values: Flags, _: list[str]) -> Result:
-    from ca_keras.evaluation import baselines
+    from ca_keras.evaluation import baseline_scores
     from ca_keras.meta.scoring import spell
 
     strategy = training_flags.strategy(values)
@@ -36,7 +36,7 @@ def _run(values: Flags, _: list[str]) -> Result:
         run = run if values.strategy == "default" else ca.Run(run.path)
         score = ca.evaluate(run, episodes=run.settings.validation_episodes)
         data |= {"test": score.as_dict(), "baselines": score.as_dict()["baselines"]}
-        first, *rest = baselines.lines(score)
+        first, *rest = baseline_scores.lines(score)
         lines += [f"On the test split: {first}", *rest]
     return Result(data, [*lines, f"Next: ca-keras evaluate --run={values.run}"])
 

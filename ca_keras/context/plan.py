@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from ca_keras.context import erasing, judging, probing, swapping, within
+from ca_keras.context import diagnosing, erasing, probing, swapping, within
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log
 
@@ -25,7 +25,7 @@ _SHARE_SWAPPED = 0.5
 _EXAMPLES_PROBED = 1000
 _CANNOT_JUDGE = (
     "Validation cannot judge whether the context is a shortcut or part of the class. That takes "
-    f"{judging.FEWEST_CLASSES} validation classes with examples from two contexts each."
+    f"{diagnosing.FEWEST_CLASSES} validation classes with examples from two contexts each."
 )
 
 
@@ -111,7 +111,7 @@ def resolve(
     """The plan for these examples. With `must_act`, one that would do nothing is forced on."""
     is_open = asked.within_context is None and asked.erase_context is None and bool(train.contexts)
     if is_open and validation is not None and train.targets is None:
-        plan = _judged(asked, train, judging.sample_of(validation))
+        plan = _judged(asked, train, diagnosing.sample_of(validation))
     else:
         plan = _chosen(asked, train)
     if must_act and not plan.acts:
@@ -167,7 +167,7 @@ def forced_settings(given: Mapping[str, Any], examples: Examples) -> dict[str, A
 
 def _judged(asked: Asked, train: Examples, validation: Examples) -> Plan:
     """The better plan on validation classes or, where they cannot tell, the probe's."""
-    if not judging.can_judge(validation):
+    if not diagnosing.can_judge(validation):
         if asked.is_over_features:  # They show nearly any context, so the probe would say nothing.
             notes = _CANNOT_JUDGE, "If you know that it is a shortcut, pass --erase_context."
             return Plan(0.0, asked.swap_context or 0.0, asked.context_weight, notes=notes)
@@ -175,7 +175,7 @@ def _judged(asked: Asked, train: Examples, validation: Examples) -> Plan:
         return dataclasses.replace(plan, notes=(_CANNOT_JUDGE, *plan.notes))
     if not _is_erasable(train):
         return _against_confounding(asked, train) or _chosen(asked, train)
-    found = judging.trial(train, validation)
+    found = diagnosing.trial(train, validation)
     note = (
         f"In validation, an example was nearer to its class in another context than to another "
         f"class {found.plain:.1%} of the time as it is, and {found.erased:.1%} with the contexts "
@@ -194,7 +194,7 @@ def _judged(asked: Asked, train: Examples, validation: Examples) -> Plan:
 
 def _against_confounding(asked: Asked, train: Examples) -> Plan | None:
     """Candidates are dear here, but labels alone show a shortcut, even one that no probe reads."""
-    if not judging.is_confounded(train):
+    if not diagnosing.is_confounded(train):
         return None
     note = (
         "Most training classes occur in one context, and validation classes in several, so the "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ca_keras import files, pages
-from ca_keras.evaluation import baselines, comparing, pictures, probe
+from ca_keras.evaluation import baseline_scores, comparing, pictures, probe
 from ca_keras.evaluation.scores import evaluate
 from ca_keras.meta.scoring import spell
 from ca_keras.training.run import Run
@@ -36,7 +36,7 @@ def _single(run: Run) -> Values:
     # The table of baselines has a row for each context.
     results = {"this run": [{"by_context": {}, "probe": probe.probe(run)}]}
     details = _details({"this run": [run]}, results, score.metric)
-    return {"score": score, "beside": baselines.table(score), **details}
+    return {"score": score, "beside": baseline_scores.table(score), **details}
 
 
 def _comparison(folder: Path) -> Values:

@@ -5,10 +5,10 @@ import numpy as np
 from ca_keras import files
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log
-from ca_keras.evaluation import baselines as rivals
+from ca_keras.evaluation import baseline_scores
 from ca_keras.meta import scoring
 from ca_keras.meta.scoring import Score
-from ca_keras.training import building, tasks
+from ca_keras.training import building, context_tasks
 from ca_keras.training.run import Run
 
 
@@ -53,7 +53,7 @@ def evaluate(
     if ways is not None and data.targets is not None:
         log.warning("--ways has no effect: a regression task has no classes.")
     if run.settings.task == "context" and ways is None:  # A new person may lack some classes.
-        found = tasks.sizes(data, shots or run.settings.shots)[0]
+        found = context_tasks.sizes(data, shots or run.settings.shots)[0]
         ways = min(run.settings.ways, found if found > 1 else max(len(data.class_names), 2))
     if within_context and data.targets is None:
         data = _large_contexts(data, ways or run.settings.ways)
@@ -67,12 +67,12 @@ def evaluate(
         within_context=float(within_context),
         across_contexts=bool(across_contexts) if within_context else across_contexts,
     )
-    is_calibrated = run.calibrates(data) and not transductive
-    if is_calibrated:
-        score = scoring.tally(run.calibrator.answerer(data), drawn, episodes)
+    is_personalised = run.personalises(data) and not transductive
+    if is_personalised:
+        score = scoring.tally(run.personaliser.answerer(data), drawn, episodes)
     else:
         score = scoring.score(run.learner, drawn, episodes, transductive)
-    return rivals.added_to(score, run, drawn, is_calibrated) if baselines else score
+    return baseline_scores.added_to(score, run, drawn, is_personalised) if baselines else score
 
 
 def _large_contexts(examples: Examples, ways: int) -> Examples:

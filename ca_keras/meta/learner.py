@@ -20,7 +20,7 @@ from ca_keras.engine.updates import AdamState, values_of
 from ca_keras.episodes.drawing import Batch
 from ca_keras.errors import InputError, log, require_at_least
 from ca_keras.meta import adapting
-from ca_keras.meta.heads import Head
+from ca_keras.meta.head import Head
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying, loading
 

@@ -9,7 +9,7 @@ from ca_keras.engine.pure_body import Mode, Weights
 from ca_keras.engine.tasks import Task
 from ca_keras.engine.updates import gradients, select
 from ca_keras.errors import require_at_least
-from ca_keras.meta import heads
+from ca_keras.meta.head import BIAS, KERNEL
 from ca_keras.meta.learner import Learner, Update
 
 
@@ -43,7 +43,7 @@ class MAML(Learner):
         self.test_steps = inner_steps if test_steps is None else test_steps
         require_at_least(1, inner_steps=inner_steps, test_steps=self.test_steps)
         body_names = [name for name in self.pure.trainable if name not in self.pure.norm_weights]
-        self.adapted_names = (*body_names, heads.KERNEL, heads.BIAS)
+        self.adapted_names = (*body_names, KERNEL, BIAS)
         self.compile(keras.optimizers.Adam(1e-3))
 
     def task_update(self, weights: Weights, task: Task, mode: Mode, phase: int) -> Update:
@@ -85,7 +85,7 @@ class MAML(Learner):
             if step == 0:
                 with tape.stop_recording():
                     weights = weights | self.head.start(features, y)
-                tape.watch([weights[heads.KERNEL], weights[heads.BIAS]])
+                tape.watch([weights[KERNEL], weights[BIAS]])
             loss = self.mean_loss(y, self.head.outputs(weights, features)) + added
         slopes = gradients(tape, loss, select(weights, self.adapted_names))
         if not exact:

@@ -12,7 +12,7 @@ from ca_keras.engine import survey
 from ca_keras.engine.pure_body import Weights
 from ca_keras.episodes.drawing import Batch
 from ca_keras.meta import adapting
-from ca_keras.meta.heads import BIAS, KERNEL, Head
+from ca_keras.meta.head import BIAS, KERNEL, Head
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying
 

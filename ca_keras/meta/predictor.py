@@ -11,7 +11,7 @@ import tensorflow as tf
 from ca_keras import files
 from ca_keras.engine import layer_tools
 from ca_keras.errors import InputError
-from ca_keras.meta.profiles import Profiler
+from ca_keras.meta.profilers import Profiler
 from ca_keras.networks import loading
 
 FORMAT_VERSION = 1

@@ -11,8 +11,8 @@ from ca_keras.engine.pure_body import Mode, Weights
 from ca_keras.engine.tasks import Task
 from ca_keras.engine.updates import gradients, select
 from ca_keras.errors import InputError
-from ca_keras.meta import profiles
-from ca_keras.meta.heads import BIAS, KERNEL
+from ca_keras.meta import profilers
+from ca_keras.meta.head import BIAS, KERNEL
 from ca_keras.meta.learner import Learner, Update
 from ca_keras.meta.maml import at_step
 from ca_keras.meta.predictor import Predictor
@@ -59,7 +59,7 @@ class Prototypes(Learner):
             loss = self.mean_loss(y, outputs) + added
             if self.regressed:  # It must also serve a person who gives no examples.
                 loss += self.mean_loss(y, self.head.outputs(weights, queries))
-                followed = profiles.outputs_of(weights[_GAIN], queries)
+                followed = profilers.outputs_of(weights[_GAIN], queries)
                 loss += _OFFSETS * tf.reduce_mean(tf.square(1 - followed), [1, 2])
         return Update(gradients(tape, loss, learned), loss, self.accuracy(y, outputs), {})
 
@@ -85,7 +85,7 @@ class Prototypes(Learner):
         if self.regressed and not self.pure.statistics:
             mean, deviation = np.asarray(self.target_moments)
             start = np.vstack([self.head.kernel * deviation, self.head.bias * deviation + mean])
-            predictor.profiler = profiles.MeanError(self.pure.width, self.regressed)
+            predictor.profiler = profilers.MeanError(self.pure.width, self.regressed)
             predictor.profiler.set_weights([start, self.gain.numpy()])
         return predictor
 

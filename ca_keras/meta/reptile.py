@@ -10,7 +10,7 @@ from ca_keras.engine.pure_body import Mode, Weights
 from ca_keras.engine.tasks import Task
 from ca_keras.engine.updates import AdamState, adam, gradients, select
 from ca_keras.errors import require_at_least
-from ca_keras.meta import heads
+from ca_keras.meta.head import BIAS
 from ca_keras.meta.learner import Learner, Update
 
 _SECOND_MOMENT, _COUNT = "adam/second/", "adam/count"
@@ -103,7 +103,7 @@ class Reptile(Learner):
         if self.keep_adam_state:
             second = {name: start[_SECOND_MOMENT + name] for name in weights}
             state = AdamState(state.first, second, start[_COUNT][0])
-        sums = tf.zeros([2, start[heads.BIAS].shape[0]], self.compute_dtype)
+        sums = tf.zeros([2, start[BIAS].shape[0]], self.compute_dtype)
         _, weights, state, sums = tf.while_loop(
             lambda index, *_: index < steps, step, (tf.constant(0), weights, state, sums)
         )

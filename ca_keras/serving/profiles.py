@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.meta.predictor import Predictor
-from ca_keras.meta.profiles import Profiler, outputs_of
+from ca_keras.meta.profilers import Profiler, outputs_of
 from ca_keras.serving.outputs import Outputs, where_valid
 
 Reader = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ca_keras.context import across, eraser_layers, judging, within
+from ca_keras.context import across, diagnosing, eraser_layers, within
 from ca_keras.context.adversary import ContextAdversary
 from ca_keras.context.plan import Plan, resolve
 from ca_keras.data.examples import Examples
@@ -21,7 +21,7 @@ from ca_keras.meta.ordinary import moments_of
 from ca_keras.meta.prototypes import Prototypes
 from ca_keras.meta.reptile import Reptile
 from ca_keras.networks import bodies, signals, video
-from ca_keras.training import tasks
+from ca_keras.training import context_tasks
 from ca_keras.training.settings import Settings
 
 # Queries per class in validation and test episodes, whatever training uses.
@@ -113,7 +113,7 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
     is_personal = settings.task == "context" and examples.main_context and examples.targets is None
     if is_personal and not values.get("across_contexts", settings.across_contexts):
         values["within_context"] = 1.0
-        most = min(most, tasks.sizes(examples, values["shots"])[1])
+        most = min(most, context_tasks.sizes(examples, values["shots"])[1])
     spare = int(np.bincount(examples.labels).min()) - values["shots"]
     queries = max(min(most, spare), 1)
     if values.setdefault("across_contexts", settings.across_contexts):
@@ -138,7 +138,7 @@ def _new_body(s: Settings, train: Examples, plan: Plan, validation: Examples | N
         classes = train.labels[rows] if train.targets is None else None
         overall = False
         if classes is not None and validation is not None:
-            overall = judging.favours_overall_whitening(train, validation, plan.erase_context)
+            overall = diagnosing.favours_overall_whitening(train, validation, plan.erase_context)
         return bodies.linear(train.inputs(rows), classes, overall)
     if s.network == "resnet18_tcn":
         return video.resnet18_tcn(train.input_shape, s.filters)

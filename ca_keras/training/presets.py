@@ -9,7 +9,7 @@ from ca_keras.context import plan
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_choice
 from ca_keras.networks import signals
-from ca_keras.training import preparing, tasks, unused
+from ca_keras.training import context_tasks, preparing, unused
 from ca_keras.training.settings import Settings
 
 Values = dict[str, Any]
@@ -69,7 +69,7 @@ def _task_and_learner(examples: Examples, given: Values) -> Values:
     if asked.preset == "paper":
         return {}
     is_personal = (
-        asked.task == "context" if "task" in given else tasks.are_contexts(examples, asked)
+        asked.task == "context" if "task" in given else context_tasks.are_contexts(examples, asked)
     )
     asks_for_steps = asked.head == "fixed" or not given.keys().isdisjoint(unused.OF_INNER_STEPS)
     suits_prototypes = is_personal or signals.is_signal(examples.input_shape)
@@ -80,7 +80,7 @@ def _task_and_learner(examples: Examples, given: Values) -> Values:
 
 
 def _for_context_tasks(examples: Examples, asked: Settings, queries: int) -> Values:
-    ways, spare = tasks.sizes(examples, asked.shots)
+    ways, spare = context_tasks.sizes(examples, asked.shots)
     if asked.split == "class":
         raise InputError("--task=context tests on new contexts. Drop it, or --split=class.")
     if ways < 2:

@@ -13,12 +13,12 @@ from ca_keras.context import plan as plans
 from ca_keras.data import storage
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, ShortageError, log, require_choice, some
-from ca_keras.meta.calibrating import Calibrator
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.ordinary import Ordinary
+from ca_keras.meta.personalising import Personaliser
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying, embedding, loading
-from ca_keras.training import baselines, checkpoints
+from ca_keras.training import baseline_models, checkpoints
 from ca_keras.training.settings import Settings
 
 FORMAT_VERSION = 1
@@ -120,7 +120,7 @@ class Run:
             adapted = self._adapted(prepared, keep_classes, baseline)
             self._name_mixture(prepared)
         elif keep_classes:
-            adapted = self.calibrator.adapt(None)
+            adapted = self.personaliser.adapt(None)
         else:
             raise InputError("Give a few examples with --support, or pass --keep_classes.")
         network = adapted.network
@@ -167,23 +167,23 @@ class Run:
         return "is_training_sampled" in self.description
 
     @functools.cached_property
-    def calibrator(self) -> Calibrator:
+    def personaliser(self) -> Personaliser:
         """The learner's body under a head that keeps the training classes."""
         train = self._training_examples
         if not self.keeps_its_parts:
             log.info("This run stored only a sample of its training part, whose classes are kept.")
         if self.settings.nocontext:
-            return Calibrator(self.learner, dataclasses.replace(train, contexts=()))
+            return Personaliser(self.learner, dataclasses.replace(train, contexts=()))
         val = self._stored_examples(VAL) if self.settings.task == "context" else None
         is_comparable = val is not None and self.knows_classes_of(val)
-        return Calibrator(self.learner, train, val if is_comparable else None)
+        return Personaliser(self.learner, train, val if is_comparable else None)
 
     def knows_classes_of(self, examples: Examples) -> bool:
         """Whether all these examples' classes are those of training."""
         known = self._training_examples.class_names
         return examples.targets is None and set(examples.class_names) <= set(known)
 
-    def calibrates(self, examples: Examples) -> bool:
+    def personalises(self, examples: Examples) -> bool:
         """Whether `adapt` starts from what training knows of these classes, even if not asked."""
         is_personal = (self.settings.task, self.settings.learner) == ("context", "prototypes")
         return is_personal and self.knows_classes_of(examples)
@@ -192,7 +192,9 @@ class Run:
         """One of `choices.BASELINES`. The first call for "fine_tuned" trains it."""
         require_choice("baseline", name, choices.BASELINES)
         if name == "nearest_mean" and name not in self._baselines:
-            self._baselines[name] = baselines.nearest_mean(self.settings, self.training_sample)
+            self._baselines[name] = baseline_models.nearest_mean(
+                self.settings, self.training_sample
+            )
         elif name not in self._baselines:
             train, val, start = self.for_baselines()
             try:
@@ -201,7 +203,7 @@ class Run:
                 raise ShortageError("It needs a copy of the body.", str(error)) from error
             body.set_weights(start)
             steps, cache = self._progress.step, self.path / BASELINE
-            self._baselines[name] = baselines.fine_tuned(
+            self._baselines[name] = baseline_models.fine_tuned(
                 self.settings, body, train, val, steps, cache
             )
         return self._baselines[name]
@@ -263,8 +265,8 @@ class Run:
     def _adapted(self, support: Examples, keep_classes: bool, baseline: str | None) -> Predictor:
         if baseline:
             return self.baseline(baseline).adapt(support)
-        if keep_classes or (self.calibrates(support) and len(support.class_names) > 1):
-            return self.calibrator.adapt(support, keep_classes)
+        if keep_classes or (self.personalises(support) and len(support.class_names) > 1):
+            return self.personaliser.adapt(support, keep_classes)
         return self.learner.adapt(support)
 
     def _name_mixture(self, support: Examples) -> None:

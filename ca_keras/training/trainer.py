@@ -18,7 +18,16 @@ from ca_keras.errors import InputError, log
 from ca_keras.networks import signals
 from ca_keras.networks.backbones import load_backbone
 from ca_keras.networks.copying import trainable_copy
-from ca_keras.training import building, changes, checkpoints, preparing, presets, run, tasks, unused
+from ca_keras.training import (
+    building,
+    changes,
+    checkpoints,
+    context_tasks,
+    preparing,
+    presets,
+    run,
+    unused,
+)
 from ca_keras.training.loop import Loop
 from ca_keras.training.run import Run
 from ca_keras.training.settings import Settings
@@ -125,7 +134,7 @@ def carry_out(
             if s.network == "temporal" and body is None:
                 log.info("%s", signals.describe(prepared.input_shape))
             if s.task == "context" and prepared.targets is None:
-                log.info("%s", tasks.describe(*parts))
+                log.info("%s", context_tasks.describe(*parts))
             plan.announce()
             if progress.step:
                 log.info("Resuming at step %d.", progress.step)

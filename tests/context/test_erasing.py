@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.context import erasing, judging, plan, probing
+from ca_keras.context import diagnosing, erasing, plan, probing
 from ca_keras.data.contexts import Context
 from ca_keras.training import checkpoints
 from tests import helpers
@@ -64,7 +64,7 @@ def test_what_dominates_training_is_damped_only_where_it_misleads(is_shortcut):
         inputs[:, :3] += rng.normal(0, 8, (40, 3))[labels]
     examples = ca.Examples.from_arrays(inputs, labels)
     train, validation = examples.take(labels < 20), examples.take(labels >= 20)
-    assert judging.favours_overall_whitening(train, validation, erases=False) == is_shortcut
+    assert diagnosing.favours_overall_whitening(train, validation, erases=False) == is_shortcut
 
 
 def test_an_erased_run_ignores_the_camera_and_so_does_its_saved_predictor(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.context import eraser_layers
-from ca_keras.tfx import trainer
+from ca_keras.tfx import run_fn as trainer
 from tests import helpers
 
 

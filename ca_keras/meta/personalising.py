@@ -9,7 +9,7 @@ from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
 from ca_keras.episodes.drawing import Batch
 from ca_keras.errors import InputError, some
-from ca_keras.meta import adapting, profiles
+from ca_keras.meta import adapting, profilers
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.predictor import Predictor
 
@@ -22,7 +22,7 @@ _FITTED_AXES, _CLASS_AXES, _PERSONAL_AXES = 768, 96, 13
 _MOST_EXAMPLES, _NORMED_EXAMPLES, _VALUES_AT_ONCE = 20_000, 256, 2**21
 
 
-class Calibrator:
+class Personaliser:
     """A learner's body, frozen, with a `KnownClasses` head that is fitted to training examples.
 
     Args:
@@ -47,7 +47,7 @@ class Calibrator:
             own = means[self._columns(others.class_names)[others.labels]]
             gaps = self._projected(others) - own
             between *= max(np.mean([gaps[r].mean(0) ** 2 / between for r in _cells(others)]), 1)
-        self._known = profiles.KnownClasses(len(between), len(means))
+        self._known = profilers.KnownClasses(len(between), len(means))
         self._known.set_weights([means, between])
 
     def adapt(self, support: Examples | None, keep_classes: bool = True) -> Predictor:
@@ -62,8 +62,8 @@ class Calibrator:
         name, head = self._body.name, self._known.heads(profile)[0].numpy()[:, columns]
         layers = [
             keras.layers.Flatten(name=f"{name}_features", dtype="float32"),
-            profiles.as_layer(self._axes, f"{name}_axes"),
-            profiles.as_layer(head, f"{name}_head"),
+            profilers.as_layer(self._axes, f"{name}_axes"),
+            profilers.as_layer(head, f"{name}_head"),
         ]
         return Predictor(
             adapting.joined(self._body, self._shape, layers),
@@ -79,7 +79,7 @@ class Calibrator:
             rows = batch["support_rows"]
             found = self._profiles(features[rows], self._one_hot(known[examples.labels[rows]]))
             heads = self._known.heads(found if adapts else 0 * found)
-            logits = profiles.outputs_of(heads, features[batch["query_rows"]]).numpy()
+            logits = profilers.outputs_of(heads, features[batch["query_rows"]]).numpy()
             return np.take_along_axis(logits, known[batch["classes"]][:, None], -1)
 
         return answer

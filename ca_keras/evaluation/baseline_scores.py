@@ -20,7 +20,7 @@ _BASELINES = {
 }
 
 
-def added_to(score: Score, run: Run, episodes: Episodes, is_calibrated: bool) -> Score:
+def added_to(score: Score, run: Run, episodes: Episodes, is_personalised: bool) -> Score:
     """The score with its `baselines`, and `notes` on those that win or cannot be given."""
     data, notes = episodes.examples, []
     answers = {"nearest_mean": run.baseline("nearest_mean").answerer(data)}
@@ -29,9 +29,9 @@ def added_to(score: Score, run: Run, episodes: Episodes, is_calibrated: bool) ->
     except ShortageError as error:
         notes.append(f"There is no baseline of fine-tuning. {error}")
     if run.knows_classes_of(data):
-        answers["unadapted"] = run.calibrator.answerer(data, adapts=False)
-        if not is_calibrated:
-            answers["kept_classes"] = run.calibrator.answerer(data)
+        answers["unadapted"] = run.personaliser.answerer(data, adapts=False)
+        if not is_personalised:
+            answers["kept_classes"] = run.personaliser.answerer(data)
     found = {name: scoring.tally(a, episodes, score.episodes) for name, a in answers.items()}
     if run.description.get("is_training_sampled"):
         notes.append("The training part is too large to keep, so the baselines had a sample of it.")

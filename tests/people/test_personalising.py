@@ -62,7 +62,7 @@ def test_the_defaults_follow_the_data_and_yield_to_flags(examples, given, expect
     assert (settings.task, settings.learner) == expected
 
 
-def test_some_classes_calibrate_all_and_spoil_none(personal_run, newcomers):
+def test_some_classes_personalise_all_and_spoil_none(personal_run, newcomers):
     unadapted, given = personal_run.adapt(keep_classes=True), wearers.ACTIVITIES[:3]
     rest, scores = wearers.ACTIVITIES[3:], []
     for first, later in newcomers:
@@ -94,7 +94,7 @@ def test_a_person_who_lacks_a_class_is_scored_on_the_others(personal_run):
     assert (score.ways, list(score.by_context)) == (5, ["p0", "p1"])
 
 
-def test_a_calibrated_predictor_is_a_keras_file(personal_run, newcomers, tmp_path):
+def test_a_personalised_predictor_is_a_keras_file(personal_run, newcomers, tmp_path):
     first, later = newcomers[0]
     predictor = personal_run.adapt(first.take(first.labels == 2), keep_classes=True)
     predictor.save(tmp_path / "model.keras")

@@ -88,7 +88,7 @@ class KnownClasses(Profiler):
         doubt = 1 / (1 / common + tf.reduce_sum(counts * left, 1, keepdims=True))
         shift = doubt * tf.reduce_sum(gaps * left, 1, keepdims=True)
         means = self.means + left * (shift + own * gaps)
-        # One variance for all classes: a calibrated class's narrower one would lose it queries.
+        # One variance for all classes: a personalised class's narrower one would lose it queries.
         variance = tf.reduce_mean(1 + own * left + doubt * left**2, 1, keepdims=True)
         bias = -tf.reduce_sum(means**2 / variance, -1, keepdims=True) / 2
         return tf.transpose(tf.concat([means / variance, bias], -1), [0, 2, 1])
