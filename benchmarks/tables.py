@@ -1,8 +1,8 @@
-"""Prints the tables of docs/results.md from the committed records: python -m benchmarks.tables
+"""Prints the tables of docs/results/ from the committed records: python -m benchmarks.tables
 
 To add a table, write a function with `@table` that yields its header and then its rows, in a module
-`*_tables` of this folder. Then put `<!-- table: ITS_NAME -->` and `<!-- end -->` on two lines of
-the page. TensorFlow is not needed.
+`*_tables` of its topic's package. Then put `<!-- table: ITS_NAME -->` and `<!-- end -->` on two
+lines of a page. TensorFlow is not needed.
 """
 
 import importlib
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.tabling import TABLES
 from ca_keras import files
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGES = sorted((Path(__file__).parents[1] / "docs" / "results").glob("*.md"))
 _BLOCK = re.compile(r"^(<!-- table: (\w+) -->\n).*?^(?=<!-- end -->)", re.DOTALL | re.MULTILINE)
 
 for module in sorted(Path(__file__).parent.glob("*/*_tables.py")):
@@ -30,4 +30,5 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
-    files.write_text(PAGE, filled(PAGE.read_text(encoding="utf-8")))
+    for path in PAGES:
+        files.write_text(path, filled(path.read_text(encoding="utf-8")))

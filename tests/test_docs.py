@@ -16,7 +16,8 @@ from ca_keras.networks import backbones
 from ca_keras.training import presets, trainer
 from tests import helpers, journeys, wearers
 
-PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"))]
+PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").rglob("*.md"))]
+RESULTS = "".join(page.read_text() for page in tables.PAGES)
 
 
 def examples(page):
@@ -91,7 +92,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(helpers.ROOT)))
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
@@ -100,7 +101,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    """The results' pages are listed by their index."""
+    for page in PAGES[1:]:
+        index = page.parent.with_suffix(".md") if page in tables.PAGES else PAGES[0]
+        assert f"({page.parent.name}/{page.name})" in index.read_text(), page
 
 
 def test_every_command_is_in_a_journey():
@@ -111,16 +115,14 @@ def test_every_command_is_in_a_journey():
 
 def test_the_results_are_what_the_records_print():
     """After recording anything: python -m benchmarks.tables"""
-    page = tables.PAGE.read_text()
-    assert page == tables.filled(page)
-    assert sorted(re.findall(r"<!-- table: (\w+)", page)) == sorted(tables.TABLES)
+    assert tables.filled(RESULTS) == RESULTS
+    assert sorted(re.findall(r"<!-- table: (\w+)", RESULTS)) == sorted(tables.TABLES)
 
 
 def test_figures_with_intervals_come_from_the_results():
-    results = tables.PAGE.read_text()
     for page in PAGES:
         figures = re.findall(r"[+−]?[\d.]+ ± \d+\.\d+", page.read_text())
-        assert [figure for figure in figures if figure not in results] == [], page.name
+        assert [figure for figure in figures if figure not in RESULTS] == [], page.name
 
 
 def test_a_gain_counts_one_run_twice_as_nothing_and_needs_its_rival():

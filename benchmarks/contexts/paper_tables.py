@@ -9,7 +9,7 @@ from benchmarks.contexts.gains import Gain
 from benchmarks.tabling import Rows, records, table
 
 _CELL = "reptile/40000"
-_PICTURE = Path(__file__).parents[2] / "docs" / "paper_cell.png"
+_PICTURE = Path(__file__).parents[2] / "docs" / "results" / "paper_cell.png"
 
 
 def _splits() -> dict[int, list[dict[str, Any]]]:

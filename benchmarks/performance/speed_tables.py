@@ -133,16 +133,16 @@ def embedding() -> Rows:
 
 @table
 def starting() -> Rows:
-    yield "Command", "Seconds", "Yardstick", "Ratio to it"
-    for part, key, title, yardstick in (
-        ("quick", "listing", "`catalog list`", "Importing TensorFlow"),
-        ("quick", "help", "`train --help`", "Importing TensorFlow"),
-        ("arrays", "first_step", "`train` on `glyphs`, to its first step", "The same at `6da8041`"),
-        ("files", "first_step", "`train` on Omniglot's files, likewise", "The same at `6da8041`"),
+    yield "Command", "Seconds"
+    for part, key, title in (
+        ("quick", "yardstick", "Importing TensorFlow, for comparison"),
+        ("quick", "listing", "`catalog list`"),
+        ("quick", "help", "`train --help`"),
+        ("arrays", "first_step", "`train` on `glyphs`, to its first step"),
+        ("files", "first_step", "`train` on Omniglot's files, likewise"),
     ):
-        if found := records("starting").get(part):
-            ratios = _ratios(found[key], found["yardstick"])
-            yield title, f"{np.median(found[key]):.1f}", yardstick, ratios
+        turns = records("starting")[part][key]
+        yield title, f"{np.median(turns):.1f} ({min(turns):.1f}–{max(turns):.1f})"
 
 
 def _ratios(own: list[float], other: list[float]) -> str:
