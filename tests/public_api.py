@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-from importlib import import_module
 from pathlib import Path
 
 from absl import flags
@@ -21,8 +20,7 @@ def signature_of(value):
 
 
 def flags_of(command):
-    module, values = import_module(f"ca_keras.cli.{command.split()[0]}"), flags.FlagValues()
-    getattr(module, command.split()[-1].upper()).define(values)
+    main.command_named(command).define(values := flags.FlagValues())
     return [f"--{flag}" for flag in sorted(values)]
 
 

@@ -5,19 +5,13 @@ from absl import flags
 from ca_keras.catalog.upkeep import Upkeep
 from ca_keras.cli import catalog_basics
 from ca_keras.cli.catalog_basics import size
-from ca_keras.cli.catalog_networks import ADD as ADD
-from ca_keras.cli.catalog_networks import AUDIT as AUDIT
-from ca_keras.cli.catalog_networks import BUILD as BUILD
-from ca_keras.cli.catalog_networks import CALIBRATE as CALIBRATE
-from ca_keras.cli.catalog_networks import EVALUATE as EVALUATE
-from ca_keras.cli.catalog_networks import REFIT as REFIT
 from ca_keras.cli.command import Command, Flags, Result
 from ca_keras.errors import InputError
 
 
 def _define_photos(values: Flags) -> None:
     catalog_basics.define(values)
-    text = "A photo: its file, or its name in `catalog list --photos`. It can be repeated."
+    text = "A photo: its file, or its name in `catalog list --photos`."
     flags.DEFINE_multi_string("photo", [], text, values)
     text = "Whose --photo is meant, if it is enrolled for several products."
     flags.DEFINE_string("product", None, text, values)

@@ -16,6 +16,7 @@ from absl import flags
 
 import ca_keras
 from ca_keras import files
+from ca_keras.cli import help_page
 from ca_keras.cli.command import Command
 from ca_keras.errors import InputError, log
 
@@ -45,9 +46,10 @@ COMMANDS = {
     "catalog list": "Lists the products.",
     "catalog evaluate": "Scores labelled photos, beside two baselines.",
 }
+_NETWORKS = {f"catalog {n}" for n in ("build", "add", "refit", "evaluate", "calibrate", "audit")}
 # The commands that say which device they use.
 _LONG = {"demo", "train", "evaluate", "compare", "adapt", "export", "embed", "devices"}
-_LONG |= {f"catalog {name}" for name in ("build", "add", "refit", "evaluate", "calibrate")}
+_LONG |= _NETWORKS - {"catalog audit"}
 _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
 
@@ -75,20 +77,23 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
+def command_named(name: str) -> Command:
+    """Imports one of `COMMANDS`."""
+    module = "catalog_networks" if name in _NETWORKS else name.split()[0]
+    return getattr(importlib.import_module(f"ca_keras.cli.{module}"), name.split()[-1].upper())
+
+
 def run(arguments: list[str]) -> int:
     """Runs one command line, and returns its exit status."""
     name = next((n for n in COMMANDS if n.split() == arguments[: len(n.split())]), None)
     if name is None:
         return _without_command(arguments)
-    module = importlib.import_module(f"ca_keras.cli.{name.split()[0]}")
-    command: Command = getattr(module, name.split()[-1].upper())
-    values = flags.FlagValues()
+    command, values = command_named(name), flags.FlagValues()
     command.define(values)
     flags.DEFINE_bool("json", False, "Prints one JSON object and nothing else.", values)
     if _HELP.intersection(arguments):
-        listed = {flag: values[flag] for flag in values}
         print(f"ca-keras {name} [flags] {command.operands}\n\n{COMMANDS[name]}\n")
-        print("\n".join(_flag_help(*item) for item in listed.items()))
+        print(help_page.describe_flags(name, values))
         return 0
     try:
         operands = values([name, *arguments[len(name.split()) :]])[1:]
@@ -129,11 +134,6 @@ def _without_command(arguments: list[str]) -> int:
         print(f"Unknown command {given!r}. Choose from: {', '.join(COMMANDS)}.", file=sys.stderr)
         return 2
     return 0
-
-
-def _flag_help(name: str, flag: flags.Flag) -> str:
-    default = "" if flag.default in (None, False, []) else f" Default: {flag.default_unparsed}."
-    return f"  --{name}\n" + flags.text_wrap(f"{flag.help}{default}", 100, " " * 6)
 
 
 def _json_pieces(data: dict[str, Any]) -> Iterator[str]:

@@ -24,6 +24,8 @@ _DEFINERS: dict[Any, Any] = {
     str: flags.DEFINE_string,
     tuple[str, ...]: flags.DEFINE_list,
 }
+_FOR_ALL_DATA = {"preset", "seed", "head", "inner_batch", "nocontext"}
+_FOR_ALL_DATA |= {"context_weight", "context_steps", "context_batch"}
 
 
 def define(values: Flags) -> None:
@@ -47,7 +49,17 @@ def define_settings(values: Flags) -> None:
         kind = field.type if field.type in _DEFINERS else typing.get_args(field.type)[0]
         among = field.metadata["among"]
         choices = f" Choices: {', '.join(map(str, among))}." if among else ""
-        _DEFINERS[kind](field.name, None, field.metadata["help"] + choices, flag_values=values)
+        text = field.metadata["help"] + choices + _default(field)
+        _DEFINERS[kind](field.name, None, text, flag_values=values)
+
+
+def _default(field: dataclasses.Field) -> str:
+    """A sentence on the default, unless the setting's own help has one."""
+    if field.default is None or "By default" in field.metadata["help"]:
+        return ""
+    shown = "off" if field.default is False else "none" if field.default == () else field.default
+    is_fixed = field.name in _FOR_ALL_DATA
+    return f" Default: {shown}{'' if is_fixed else ', or what suits the data and the learner'}."
 
 
 def settings(values: Flags) -> dict[str, Any]:

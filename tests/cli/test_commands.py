@@ -1,14 +1,17 @@
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from absl import flags
 
 import ca_keras as ca
-from ca_keras.cli import main, spreadsheets
-from tests import helpers
+from ca_keras.cli import help_page, main, spreadsheets
+from ca_keras.training.settings import Settings
+from tests import helpers, public_api
 from tests.helpers import cli
 
 
@@ -161,5 +164,17 @@ def test_a_mistake_gets_two_lines_at_most(line, cause, photos, run, tmp_path, ca
 def test_help_shows_only_the_commands_own_flags(command, capsys):
     assert main.run([*command.split(), "--help"]) == 0
     text = capsys.readouterr().out
-    assert "--json" in text
+    listed = re.findall(r"^  (--\w+)", text, re.MULTILINE)
+    assert sorted(listed) == sorted(["--json", *public_api.flags_of(command)])
     assert ("--learner" in text) == (command in ("train", "compare", "inspect"))
+
+
+def test_help_puts_the_essential_flags_first_and_shows_defaults():
+    values = flags.FlagValues()
+    main.command_named("train").define(values)
+    flags.DEFINE_integer("unlisted", 0, "A new flag.", flag_values=values)
+    first, *_, last = help_page.describe_flags("train", values).split("\n\n")
+    essential = re.findall(r"^  --(\w+)", first, re.MULTILINE)
+    assert essential[:3] == ["data", "run", "backbone"] and len(essential) < 10
+    assert f"Default: {Settings.iterations}, or what suits the data" in " ".join(first.split())
+    assert last.endswith("A new flag. Default: 0.")
