@@ -6,6 +6,8 @@ This module imports no TensorFlow, so that a catalogue can be edited without it.
 import hashlib
 import os
 import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,16 @@ _BOX = re.compile(r"#xywh=([0-9]+),([0-9]+),([0-9]+),([0-9]+)\Z")
 
 Box = tuple[int, int, int, int]
 """Left, top, width and height, in pixels of the upright photo."""
-Encoded = str | bytes | Spooled
+
+
+class Read(NamedTuple):
+    """A file's own bytes, and any box in it."""
+
+    data: bytes
+    box: Box | None
+
+
+Encoded = str | bytes | Spooled | Read
 """An image file's content or path. A path that ends in `#xywh=X,Y,W,H` means that box in it."""
 
 
@@ -27,7 +38,7 @@ def is_file(value: object) -> bool:
 
 def as_encoded(image: Encoded | os.PathLike[str]) -> Encoded:
     """A path as plain text. Content stays as it is."""
-    return image if isinstance(image, bytes | Spooled) else str(image)
+    return image if isinstance(image, bytes | Spooled | Read) else str(image)
 
 
 def boxed(path: str, box: Box) -> str:
@@ -40,15 +51,15 @@ def file_of(image: Encoded) -> Encoded:
     return _BOX.sub("", image) if isinstance(image, str) else image
 
 
-def stored(image: Encoded) -> tuple[bytes, Box | None]:
+def stored(image: Encoded) -> Read:
     """The file's own bytes, and any box. Raises `OSError` if it is missing or too large."""
     if not isinstance(image, str):
-        return bytes(image), None
-    path, box = _BOX.sub("", image), _BOX.search(image)
+        return image if isinstance(image, Read) else Read(bytes(image), None)
+    path = _BOX.sub("", image)
     if os.path.getsize(path) > MAX_BYTES:
         raise OSError(0, f"it exceeds {MAX_BYTES >> 20} MiB")
     with open(path, "rb") as file:
-        return file.read(), (int(box[1]), int(box[2]), int(box[3]), int(box[4])) if box else None
+        return Read(file.read(), _box_of(image))
 
 
 def identity(image: Encoded) -> bytes:
@@ -59,8 +70,33 @@ def identity(image: Encoded) -> bytes:
 
 def digest(photo: Encoded | np.ndarray) -> bytes:
     """16 bytes that stand for a photo's content. Empty for a file that cannot be opened."""
-    try:
-        content = photo.tobytes() if isinstance(photo, np.ndarray) else identity(photo)
-    except OSError:
-        return b""
-    return hashlib.sha256(content).digest()[:16]
+    return next(read_each([photo]))[0]
+
+
+def read_each(photos: Iterable[Encoded | np.ndarray]) -> Iterator[tuple[bytes, Any]]:
+    """Each photo's `digest`, and the photo in a form that is decoded without being read again.
+
+    Boxes that follow one another in one file share its reading and its hashing.
+    """
+    last, data, hashed = None, b"", hashlib.sha256()
+    for photo in photos:
+        if isinstance(photo, np.ndarray):
+            yield hashlib.sha256(photo.tobytes()).digest()[:16], photo
+            continue
+        file, box = file_of(photo), _box_of(photo)
+        if file != last:
+            try:
+                data = stored(file).data
+            except OSError:
+                yield b"", photo
+                continue
+            last, hashed = file, hashlib.sha256(data)
+        own = hashed.copy()
+        own.update(boxed("", box).encode() if box else b"")
+        yield own.digest()[:16], Read(data, box)
+
+
+def _box_of(image: Encoded) -> Box | None:
+    if isinstance(image, str) and (box := _BOX.search(image)):
+        return int(box[1]), int(box[2]), int(box[3]), int(box[4])
+    return image.box if isinstance(image, Read) else None

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -47,7 +47,7 @@ def describe(image: Encoded, index: int) -> str:
     return image if isinstance(image, str) else f"record {index + 1}"
 
 
-def decode_each(images: Sequence[Encoded], shape: Shape) -> Iterator[np.ndarray | Unreadable]:
+def decode_each(images: Iterable[Encoded], shape: Shape) -> Iterator[np.ndarray | Unreadable]:
     """Yields each image's `uint8` pixels in order, holding only a few at a time."""
     for chunk in _chunks(images):
         data = [b"" if isinstance(item, Unreadable) else item for item in chunk]
@@ -57,7 +57,7 @@ def decode_each(images: Sequence[Encoded], shape: Shape) -> Iterator[np.ndarray 
             yield image if is_valid else _diagnosis(item)
 
 
-def _chunks(images: Sequence[Encoded]) -> Iterator[list[bytes | Unreadable]]:
+def _chunks(images: Iterable[Encoded]) -> Iterator[list[bytes | Unreadable]]:
     chunk: list[bytes | Unreadable] = []
     size = 0
     for image in images:

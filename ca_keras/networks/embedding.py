@@ -5,6 +5,7 @@ import dataclasses
 import json
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -87,7 +88,7 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
         # In each round, every worker takes one chunk and then hears of the others'.
         for first in range(0, len(examples), _CHUNK * replicas.workers):
             own = examples.rows[first + _CHUNK * replicas.worker :][:_CHUNK]
-            done = _Chunk(examples.store[own], replicas).through_all(networks, caches)
+            done = _through_all(examples.store[own], networks, caches, replicas)
             for worker, chunk in enumerate(replicas.gather(done)):
                 start, digests = len(found.digests), [*map(bytes.fromhex, chunk["digests"])]
                 rows = slice(start, start + len(digests))
@@ -154,62 +155,49 @@ def _keep(
     cache.put({digests[row]: outputs[row].tobytes() for row in rows})
 
 
-class _Chunk:
-    """Some photos, each decoded only if a network needs it, and at most once."""
+def _through_all(
+    photos: np.ndarray, networks: Sequence[keras.Model], caches: Sequence[Cache], replicas: Replicas
+) -> dict[str, np.ndarray]:
+    """Each network's outputs, and the digests and problems, as arrays that can be sent.
 
-    def __init__(self, photos: np.ndarray, replicas: Replicas) -> None:
-        self._replicas = replicas
-        self._photos, self.digests = photos, [encoded.digest(photo) for photo in photos]
-        self._pixels: dict[int, np.ndarray] = (
-            {} if photos.dtype == object else dict(enumerate(photos))
-        )
-        self.problems: dict[int, str] = {}
+    A photo is read once, and decoded only if a network needs it.
+    """
+    digests: list[bytes] = []
+    known: list[dict[bytes, bytes]] = [{} for _ in caches]
+    lacking: list[int] = []
 
-    def through_all(
-        self, networks: Sequence[keras.Model], caches: Sequence[Cache]
-    ) -> dict[str, np.ndarray]:
-        """Each network's outputs, and the digests and problems, as arrays that can be sent."""
-        pairs = enumerate(zip(networks, caches, strict=True))
-        return {
-            **{f"outputs_{index}": self._through(*pair) for index, pair in pairs},
-            "digests": np.array([key.hex() for key in self.digests]),
-            "problems": np.array([self.problems.get(row, "") for row in range(len(self.digests))]),
-        }
+    def needed() -> Iterator[Any]:
+        for row, (digest, photo) in enumerate(encoded.read_each(photos)):
+            digests.append(digest)
+            for own, cache in zip(known, caches, strict=True):
+                own.update(cache.get([digest]))
+            if not all(digest in own for own in known):
+                lacking.append(row)
+                yield photo
 
-    def _through(self, network: keras.Model, cache: Cache) -> np.ndarray:
-        """One record of the network's `_layout` per photo, of zeros where it is unreadable."""
-        outputs, cached = np.zeros(len(self.digests), _layout(network)), cache.get(self.digests)
-        missing = []
-        for row, key in enumerate(self.digests):
-            if key in cached:
-                outputs[row] = np.frombuffer(cached[key], outputs.dtype)[0]
-            else:
-                missing.append(row)
-        readable = self._decode(missing, network.input_shape[1:])
-        batches = [readable[start : start + _BATCH] for start in range(0, len(readable), _BATCH)]
-        pixels = [
-            as_model_inputs(np.array([self._pixels[row] for row in rows])) for rows in batches
-        ]
+    shape = networks[0].input_shape[1:]
+    decoded = list(images.decode_each(needed(), shape) if photos.dtype == object else needed())
+    pixels, problems = {}, [""] * len(photos)
+    for row, result in zip(lacking, decoded, strict=True):
+        if isinstance(result, images.Unreadable):
+            problems[row] = result.reason
+        else:
+            pixels[row] = result
+    found = {"digests": np.array([key.hex() for key in digests]), "problems": np.array(problems)}
+    for index, (network, cache, own) in enumerate(zip(networks, caches, known, strict=True)):
+        outputs = found[f"outputs_{index}"] = np.zeros(len(photos), _layout(network))
+        for row in (row for row, key in enumerate(digests) if key in own):
+            outputs[row] = np.frombuffer(own[digests[row]], outputs.dtype)[0]
+        new = [row for row in pixels if digests[row] not in own]
+        batches = [new[start : start + _BATCH] for start in range(0, len(new), _BATCH)]
         if batches and precision.is_reduced(network):
             precision.warn_if_slow()
-        described = self._replicas.describe(network, pixels)
-        for rows, (features, bits) in zip(batches, described, strict=True):
+        inputs = [as_model_inputs(np.array([pixels[row] for row in rows])) for rows in batches]
+        for rows, (features, bits) in zip(batches, replicas.describe(network, inputs), strict=True):
             outputs["features"][rows] = features
             outputs["patches"][rows] = np.packbits(bits.numpy(), axis=-1)
-            cache.put({self.digests[row]: outputs[row].tobytes() for row in rows})
-        return outputs
-
-    def _decode(self, rows: Sequence[int], shape: tuple[int, ...]) -> list[int]:
-        """Decodes these rows, and gives those that can be read."""
-        if new := [row for row in rows if row not in self._pixels and row not in self.problems]:
-            for row, result in zip(
-                new, images.decode_each(self._photos[new].tolist(), shape), strict=True
-            ):
-                if isinstance(result, images.Unreadable):
-                    self.problems[row] = result.reason
-                else:
-                    self._pixels[row] = result
-        return [row for row in rows if row in self._pixels]
+            cache.put({digests[row]: outputs[row].tobytes() for row in rows})
+    return found
 
 
 def _layout(network: keras.Model | None) -> np.dtype:

@@ -1,5 +1,7 @@
 import contextlib
+import hashlib
 import sqlite3
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -16,9 +18,21 @@ def test_a_photo_is_embedded_once_for_each_backbone(photos, monkeypatch):
     examples = ca.read_examples(photos / "c3")
     first = embedding.embed(helpers.backbone(), examples).inputs()
     other = embedding.embed(helpers.backbone(keras.layers.ReLU()), examples).inputs()
-    monkeypatch.delattr(images, "decode_each")
+    monkeypatch.delattr(images, "content")
     np.testing.assert_array_equal(embedding.embed(helpers.backbone(), examples).inputs(), first)
     np.testing.assert_allclose(other, first.clip(0), atol=1e-6)
+
+
+def test_a_file_is_read_once_for_all_its_boxes_and_keeps_its_keys(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("CA_KERAS_CACHE", str(tmp_path))
+    path, reads = ca.read_examples(photos / "c3").files[0], []
+    ends = ["", "#xywh=0,0,4,4", "#xywh=1,1,5,5"]
+    examples = ca.Examples.from_arrays([path + end for end in ends], ends[1:2] * 3)
+    monkeypatch.setattr(encoded, "open", lambda *a: reads.append(a) or open(*a), raising=False)  # noqa: SIM115
+    found = embedding.embed_all(helpers.backbone(), examples)
+    assert (len(reads), found.problems, len(np.unique(found.features, axis=0))) == (1, {}, 3)
+    content = Path(path).read_bytes()
+    assert found.digests == [hashlib.sha256(content + e.encode()).digest()[:16] for e in ends]
 
 
 def cut_short(path):
