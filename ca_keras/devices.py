@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ import tensorflow as tf
 from ca_keras.errors import log
 
 _DEVICE_FILES = Path("/dev")
+_PACKAGES = Path(tf.__file__).parents[1]
 
 
 def gpus() -> list[str]:
@@ -27,6 +29,11 @@ def why_no_gpu() -> str:
         return ""
     if not tf.test.is_built_with_cuda():
         remedy = "This TensorFlow was built without CUDA. Replace it with the package tensorflow."
+    elif solver := _unseen_solver():
+        remedy = (
+            "TensorFlow 2.21 does not look for cuSOLVER where pip puts it. Run export "
+            f"LD_LIBRARY_PATH={shlex.quote(solver)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}} first."
+        )
     elif "CUDA_VISIBLE_DEVICES" in os.environ:
         remedy = "Check CUDA_VISIBLE_DEVICES, and run pip install '.[gpu]' in ca_keras's folder."
     else:
@@ -35,6 +42,14 @@ def why_no_gpu() -> str:
         f"This machine has an NVIDIA GPU that TensorFlow cannot use. {remedy} "
         "TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own reason."
     )
+
+
+def _unseen_solver() -> str:
+    """The folder in which pip put cuSOLVER, if this TensorFlow does not search it."""
+    folder = _PACKAGES / "nvidia" / "cusolver" / "lib"
+    is_searched = str(folder) in os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    is_unseen = tf.__version__.startswith("2.21.") and folder.is_dir() and not is_searched
+    return str(folder) if is_unseen else ""
 
 
 def announce(*, uses_all: bool = False) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -42,6 +44,20 @@ def test_a_card_that_cannot_be_used_is_named_unless_hidden(unusable_card, monkey
     assert "an NVIDIA GPU that TensorFlow cannot use" in caplog.text
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert not devices.why_no_gpu()
+
+
+def test_the_remedy_for_an_unseen_cusolver_works_in_a_shell(unusable_card, tmp_path, monkeypatch):
+    folder = tmp_path / "my env" / "nvidia" / "cusolver" / "lib"
+    folder.mkdir(parents=True)
+    monkeypatch.setattr(devices, "_PACKAGES", tmp_path / "my env")
+    monkeypatch.setattr(tf, "__version__", "2.21.0")
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/own")
+    command = re.search("Run (.*) first", devices.why_no_gpu())[1]
+    found = subprocess.check_output(f"{command}; printenv LD_LIBRARY_PATH", shell=True, text=True)
+    assert found == f"{folder}:/own\n"
+    monkeypatch.setenv("LD_LIBRARY_PATH", found.strip())
+    assert "cuSOLVER" not in devices.why_no_gpu()
 
 
 def test_commands_let_gpu_memory_grow_before_tensorflow_starts():

@@ -16,6 +16,7 @@ from ca_keras.networks import (
     parts,
     patches,
     precision,
+    pretrained,
     scaling,
     towers,
     transformer,
@@ -24,9 +25,6 @@ from ca_keras.networks.towers import Tower
 
 DEFAULT = "dinov2-small"
 FAST = ":fast"
-_SIGLIP = {"siglip2-base": "google/siglip2-base-patch16-224"}
-_DINOV2 = {"dinov2-small": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
-_HANDLES = {"resnet18": "hf://timm/resnet18.a1_in1k", "resnet50": "hf://timm/resnet50.a1_in1k"}
 
 
 def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> keras.Model:
@@ -75,7 +73,8 @@ def inception_v3(image_size: int, weights: str | None = "imagenet") -> keras.Mod
     shape = (image_size, image_size, 3)
     with _fetching("inception_v3"):
         network = keras.applications.InceptionV3(False, weights, input_shape=shape, pooling="avg")
-    return keras.Sequential([keras.Input(shape), layers.Rescaling(2, -1), network], name="backbone")
+    before = keras.Input(shape), pretrained.credit("inception_v3"), layers.Rescaling(2, -1)
+    return keras.Sequential([*before, network], name="backbone")
 
 
 def _single(name: str, image_size: int, fast: bool) -> keras.Model:
@@ -86,13 +85,15 @@ def _single(name: str, image_size: int, fast: bool) -> keras.Model:
         return inception_v3(image_size)
     pixels = keras.Input((image_size, image_size, 3))
     with _fetching(name):
-        if name in _DINOV2:
-            tower = towers.dinov2(_downloaded(_DINOV2[name]), scaling.imagenet()(pixels), fast)
-            return _dinov2(tower, pixels)
-        if name in _SIGLIP or towers.is_siglip(Path(name)):
-            folder = _downloaded(_SIGLIP[name]) if name in _SIGLIP else Path(name)
-            return _siglip(towers.siglip(folder, layers.Rescaling(2, -1)(pixels), fast), pixels)
-        return _from_keras_hub(_HANDLES.get(name, name), pixels)
+        is_named = name in pretrained.WEIGHTS
+        source = str(pretrained.downloaded(name)) if is_named else name
+        inputs = pretrained.credit(name)(pixels) if is_named else pixels
+        if is_named and name.startswith("dinov2"):
+            return _dinov2(towers.dinov2(Path(source), scaling.imagenet()(inputs), fast), pixels)
+        if towers.is_siglip(Path(source)):
+            tower = towers.siglip(Path(source), layers.Rescaling(2, -1)(inputs), fast)
+            return _siglip(tower, pixels)
+        return _from_keras_hub(source, inputs, pixels)
 
 
 def _siglip(tower: Tower, pixels: keras.KerasTensor) -> keras.Model:
@@ -111,11 +112,13 @@ def _dinov2(tower: Tower, pixels: keras.KerasTensor) -> keras.Model:
     return keras.Model(pixels, [features, patches.sketch(tower.norm(tower.patches[-1]))])
 
 
-def _from_keras_hub(handle: str, pixels: keras.KerasTensor) -> keras.Model:
+def _from_keras_hub(
+    handle: str, inputs: keras.KerasTensor, pixels: keras.KerasTensor
+) -> keras.Model:
     import keras_hub  # Only now, since it is optional and slow to import.
 
     network = keras_hub.models.Backbone.from_preset(handle, image_shape=pixels.shape[1:])
-    inputs = scaling.of_preset(handle)(pixels)
+    inputs = scaling.of_preset(handle)(inputs)
     if isinstance(network.input, dict):
         inputs = dict.fromkeys(network.input, inputs)
     if type(network).__name__ != "DINOV2Backbone":
@@ -128,16 +131,6 @@ def _from_keras_hub(handle: str, pixels: keras.KerasTensor) -> keras.Model:
     norm.build(last.shape)
     norm.set_weights(network.layernorm.get_weights())
     return _dinov2(Tower(last[:, 0], tokens, norm), pixels)
-
-
-def _downloaded(repository: str) -> Path:
-    """The checkpoint's folder. Once it is here the hub is not asked, so its weights stay put."""
-    import huggingface_hub as hub  # Only now, since it is optional.
-
-    kept = [hub.try_to_load_from_cache(repository, name) for name in towers.FILES]
-    if all(isinstance(path, str) for path in kept):
-        return Path(str(kept[0])).parent
-    return Path(hub.snapshot_download(repository, allow_patterns=list(towers.FILES)))
 
 
 @contextlib.contextmanager

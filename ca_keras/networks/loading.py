@@ -3,7 +3,6 @@
 import importlib
 import json
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +11,26 @@ import keras
 from ca_keras import files
 from ca_keras.errors import InputError
 
-_FAULTS = (
-    TypeError,
-    ValueError,
-    LookupError,
-    AttributeError,
-    OSError,
-    ImportError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_FAULTS = TypeError, ValueError, LookupError, AttributeError, OSError, ImportError
 
 
 def load(path: files.PathLike) -> keras.Model:
     """Reads a `.keras` file in safe mode."""
-    if not zipfile.is_zipfile(files.existing(path, "The model")):
-        raise InputError(f"{path} is not a whole .keras file. Save the model again in that format.")
+    with files.existing(path, "The model").open("rb") as file:
+        try:
+            archive = zipfile.ZipFile(file)
+            if member := archive.testzip():  # Keras would load the damaged weights.
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
+            config = archive.read("config.json").decode()
+        except Exception as error:  # Each kind of damage raises its own.
+            raise InputError(
+                f"{path} is not a whole .keras file ({error}). Copy it again, or save the model "
+                "again in that format."
+            ) from error
     try:
-        with zipfile.ZipFile(path) as archive:
-            classes = _classes_for(archive.read("config.json").decode(), path)
-        return keras.saving.load_model(path, classes, compile=False, safe_mode=True)
+        return keras.saving.load_model(
+            path, _classes_for(config, path), compile=False, safe_mode=True
+        )
     except _FAULTS as error:
         raise _explained(error, Path(path)) from error
 

@@ -59,7 +59,7 @@ class Block(keras.Layer):
     """
 
     def __init__(self, heads: int, hidden: int, tanh_gelu: bool = False, **kwargs: Any) -> None:
-        kwargs.pop("products", None)  # Stored backbones may name a dtype here.
+        kwargs.pop("products", None)  # Some catalogues of version 3 name a dtype here.
         super().__init__(**kwargs)
         self.heads, self.hidden, self.tanh_gelu = heads, hidden, tanh_gelu
 

@@ -1,5 +1,6 @@
 import json
 import sys
+import zipfile
 
 import keras
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.networks import backbones, colours, parts, scaling
+from ca_keras.networks import backbones, colours, parts, pretrained, scaling
 from tests import checkpoints, helpers
 
 
@@ -93,6 +94,29 @@ def test_the_colour_histogram_follows_hue_and_not_exposure():
     ).numpy()
     assert red @ red == pytest.approx(1)
     assert red @ darker > 0.95 > 0.05 > red @ green
+
+
+def test_named_weights_are_pinned_and_credited_in_every_copy(siglip, tmp_path, monkeypatch):
+    hub, asked = pytest.importorskip("huggingface_hub"), []
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(hub, "snapshot_download", lambda _, **k: asked.append(k) or siglip)
+    ca.load_backbone("siglip2-base", 16).save(tmp_path / "copy.keras")
+    [held] = pretrained.held_by(ca.load_backbone(tmp_path / "copy.keras"))
+    assert (held["licence"], len(held["revision"])) == ("Apache-2.0", 40)
+    assert held["revision"] == asked[0]["revision"]
+    assert not pretrained.held_by(helpers.backbone())
+
+
+@pytest.mark.parametrize("member", ["config.json", "model.weights.h5"])
+@pytest.mark.parametrize("share", [0.1, 0.6, 0.99])
+def test_a_model_with_a_bad_checksum_is_called_damaged(member, share, tmp_path):
+    helpers.backbone().save(path := tmp_path / "own.keras")
+    with zipfile.ZipFile(path) as archive:
+        content, part = bytearray(path.read_bytes()), archive.read(member)
+    content[content.index(part) + int(share * len(part))] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ca.InputError, match=f"{member} fails its checksum"):
+        ca.load_backbone(path)
 
 
 def test_a_missing_extra_or_model_comes_with_its_remedy(monkeypatch, tmp_path):
