@@ -13,6 +13,8 @@ def _define(values: Flags) -> None:
     require(values, "model", "A .keras predictor or a catalogue.")
     require(values, "to", "The folder, or bucket path, for the model's versions.")
     define_top_k(values)
+    text = "Lets any caller read the paths of a catalogue's photos, which --explain shows."
+    flags.DEFINE_bool("with_paths", False, text, values)
     text = "Labelled examples, on which it must be no worse than the newest version under --to."
     flags.DEFINE_string("gate", None, f"{text} {data_flags.FORMS}", values)
     text = "The accuracy that it may lose, as a share, or the absolute error that it may gain."
@@ -30,7 +32,8 @@ def _run(values: Flags, _: list[str]) -> Result:
     if gate is None:
         reading = {*data_flags.NAMING, "same_classes"} - {"image_key"}
         notices.unused_flags("an export without --gate", **{n: values[n].present for n in reading})
-    options = {name: getattr(values, name) for name in ("top_k", "image_key", "gate_tolerance")}
+    names = "top_k", "image_key", "with_paths", "gate_tolerance"
+    options = {name: getattr(values, name) for name in names}
     done = ca.export(values.model, values.to, gate=gate, **options)
     described = metadata.read(done["path"])
     for name, what in (("top_k", "gives no classes"), ("image_key", "takes no images")):

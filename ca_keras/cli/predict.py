@@ -19,9 +19,15 @@ from ca_keras.data import encoded
 from ca_keras.errors import InputError, log, some
 
 if TYPE_CHECKING:
-    from ca_keras.serving.outputs import Row
+    from ca_keras.serving.rows import Row
 
 _INPUTS = "image files, folders, CSV manifests or tables, or .npz files"
+UNCALIBRATED = (
+    "The catalogue is not calibrated, so no answer is accepted. Run catalog calibrate on photos "
+    "that you held back, before any export."
+)
+# These have columns of their own form. Any other key gets one by its name.
+_SET_OUT = {"input", "labels", "scores", "value", "neighbours", "error", "details"}
 
 
 def _define(values: Flags) -> None:
@@ -70,15 +76,19 @@ class _Tally:
 
     total: int = 0
     invalid: int = 0
+    is_calibrated: bool = True
 
     def counting(self, rows: Iterator[Row]) -> Iterator[Row]:
         for row in rows:
             self.total += 1
             self.invalid += not row["valid"]
+            self.is_calibrated &= row.get("calibrated", True) or not row["valid"]
             yield row
 
     def finish(self, is_reported: bool) -> int:
         """Prints the count, and returns the exit status."""
+        if not self.is_calibrated and not is_reported:
+            log.warning(UNCALIBRATED)
         if self.invalid == self.total:
             log.error("Error: %d of %d inputs cannot be read.", self.invalid, self.total)
             return 1
@@ -105,6 +115,7 @@ def _decision(row: Row) -> Iterator[str]:
     """What a catalogue adds to its labels."""
     if "confidence" in row:
         decision = "accept" if row["accept"] else "ask a person"
+        decision += "" if row["calibrated"] else " (not calibrated)"
         yield f"; {decision}, {row['confidence']:.1%} confident"
     if "matches" in row:
         yield "; matches" if row["matches"] else "; does not match"
@@ -141,9 +152,8 @@ def _write_csv(rows: Iterator[Row], path: str) -> None:
 def _cells(row: Row) -> dict[str, object]:
     is_file_name = os.path.splitext(row["input"])[1][1:2].isalpha()
     cells: dict[str, object] = {"input": spreadsheets.as_text(row["input"], is_file_name)}
-    cells |= {
-        key: row[key] for key in ("valid", "known", "confidence", "accept", "matches") if key in row
-    }
+    first = [key for key in ("valid", "known", "confidence", "accept", "matches") if key in row]
+    cells |= {key: _cell(row[key]) for key in (*first, *row) if key not in _SET_OUT}
     for rank, label in enumerate(row.get("labels", ()), 1):
         cells[f"label_{rank}"] = spreadsheets.as_text(label)
         cells[f"score_{rank}"] = row["scores"][rank - 1]
@@ -155,6 +165,13 @@ def _cells(row: Row) -> dict[str, object]:
         heading = f"details_{key}" if key in cells else spreadsheets.as_text(key)
         cells[heading] = spreadsheets.as_text(text)
     return cells
+
+
+def _cell(value: object) -> object:
+    """A list has an item on each line of its cell."""
+    if isinstance(value, list):
+        value = "\n".join(map(str, value))
+    return spreadsheets.as_text(value) if isinstance(value, str) else value
 
 
 PREDICT = Command(_define, _run, "INPUT...")

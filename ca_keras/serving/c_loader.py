@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-_FLOAT, _STRING, _BOOL = 1, 7, 10
+_FLOAT, _STRING = 1, 7
+_NUMBERS = {_FLOAT: "f4", 2: "f8", 3: "i4", 9: "i8", 10: "?"}
 _STRING_SLOT = 24
 _P = c_void_p
 _DECLARATIONS: dict[str, list[Any]] = {  # The result's type, then the arguments'.
@@ -129,7 +130,7 @@ class Session:
             )
             return np.array([ctypes.string_at(*span) for span in spans], object).reshape(shape)
         content = ctypes.string_at(c.TF_TensorData(tensor), c.TF_TensorByteSize(tensor))
-        return np.frombuffer(content, bool if kind == _BOOL else np.float32).reshape(shape)
+        return np.frombuffer(content, _NUMBERS[kind]).reshape(shape)
 
     def _slots(self, tensor: int | None) -> range:
         start = self._c.TF_TensorData(tensor) or 0

@@ -10,19 +10,10 @@ from typing import Any
 import keras
 
 from ca_keras import files
-from ca_keras.catalog.catalog import Catalog
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, require_at_least
-from ca_keras.serving import (
-    gating,
-    graphs,
-    metadata,
-    models,
-    publishing,
-    signatures,
-    verifying,
-    warmup,
-)
+from ca_keras.serving import gating, graphs, metadata, models, publishing, verifying, warmup
+from ca_keras.serving.signatures import Servable
 
 SERVER_IMAGE = "tensorflow/serving:2.20.0"
 
@@ -34,6 +25,7 @@ def export(
     top_k: int = 5,
     image_key: str = "image",
     versioned: bool = True,
+    with_paths: bool = False,
     gate: Examples | None = None,
     gate_tolerance: float = 0.0,
 ) -> dict[str, Any]:
@@ -45,6 +37,8 @@ def export(
         top_k: How many classes an answer lists, or fewer if there are fewer.
         image_key: The feature of a `tf.Example` that holds the image file.
         versioned: Publishes as `to/<number>`. Otherwise as `to` itself, which TFX expects.
+        with_paths: Lets any caller read the paths of a catalogue's photos, as `neighbours`, and
+            names a predictor's run in the metadata. Otherwise photos are known only by number.
         gate: Labelled examples. The export is published only if it scores no worse on them than
             the newest version under `to`. If they have a split, its test part is used.
         gate_tolerance: How much accuracy it may lose, or how much absolute error it may gain.
@@ -57,12 +51,10 @@ def export(
     require_at_least(0, gate_tolerance=gate_tolerance)
     if gate is None and gate_tolerance:
         raise InputError("--gate_tolerance goes with --gate. Name the gate's labelled examples.")
-    files.require_no_input(to, "--to", [model.path if isinstance(model, Catalog) else model])
-    live = models.answering(model)
-    if isinstance(live, models.Exported):
-        raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")
+    files.require_no_input(to, "--to", [getattr(model, "path", model)])
+    live = models.servable(model, with_paths)
     if gate is not None:
-        gate = gating.suited(gate, live.class_names)
+        gate = gating.suited(gate, live.model.class_names)
     with publishing.staging(str(to), versioned) as staged:
         log.info("Writing the export.")
         _write(live, staged, top_k, image_key)
@@ -81,10 +73,10 @@ def export(
     return {"path": path, "version": version, **gated}
 
 
-def _write(live: signatures.Model, staged: Path, top_k: int, image_key: str) -> None:
+def _write(live: Servable, staged: Path, top_k: int, image_key: str) -> None:
     # Endpoints find their own variables. Tracking the model too would store each twice.
     archive = keras.export.ExportArchive()
-    endpoints = signatures.endpoints(live, top_k, image_key)
+    endpoints = live.endpoints(top_k, image_key)
     for name, endpoint in endpoints.items():
         archive.add_endpoint(name, _named_by_spec(endpoint.function), endpoint.specs)
     archive.write_out(str(staged), verbose=False)
@@ -106,6 +98,8 @@ def serving_command(to: files.PathLike) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", Path(place).name)
     source = [] if is_remote else ["-v", f"{place}:/models/{name}:ro"]
     flags = [f"--model_base_path={place}"] if is_remote else []
-    docker = ["docker", "run", "--rm", "-p", "8500:8500", "-p", "8501:8501", *source]
+    # The server checks no caller, and its gRPC port can also replace and unload models.
+    ports = ["-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
+    docker = ["docker", "run", "--rm", *ports, *source]
     docker += ["-e", "TF_ENABLE_ONEDNN_OPTS=1"]  # By itself it is off on many processors.
     return shlex.join([*docker, "-e", f"MODEL_NAME={name}", SERVER_IMAGE, *flags])

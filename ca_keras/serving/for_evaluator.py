@@ -4,26 +4,9 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ca_keras.matching.recogniser import Recogniser
-from ca_keras.meta.predictor import Predictor
 from ca_keras.serving.outputs import Outputs, hashed
 
 SIGNATURE = "all_classes"
-
-
-def places_with_a_score(model: Predictor | Recogniser) -> int:
-    """How long an answer must be to hold every score above zero."""
-    return model.length if isinstance(model, Recogniser) else len(model.class_names or ())
-
-
-def cut_to(top_k: int, ranked: Callable[..., Outputs]) -> Callable[..., Outputs]:
-    """Shortens the answers of a graph, so that one copy of it serves every signature."""
-
-    def shortened(*inputs: tf.Tensor) -> Outputs:
-        found = ranked(*inputs)
-        return {k: v[:, :top_k] if k in ("labels", "scores") else v for k, v in found.items()}
-
-    return shortened
 
 
 def in_fixed_order(names: Sequence[str]) -> list[str]:

@@ -5,12 +5,12 @@ import posixpath
 from typing import Any, TypedDict
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.errors import InputError
-from ca_keras.matching.recogniser import Recogniser
-from ca_keras.serving.signatures import Model
+from ca_keras.serving.signatures import Servable
 from ca_keras.version import __version__
 
 FORMAT_VERSION = 1
@@ -25,10 +25,9 @@ class _Required(TypedDict):
     columns: list[str]
 
 
-def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
+def describe(servable: Servable, top_k: int, image_key: str) -> dict[str, Any]:
     """The metadata of a model's export."""
-    names = model.class_names
-    calibrated = model.calibrated if isinstance(model, Recogniser) else None
+    model, names = servable.model, servable.model.class_names
     return {
         "format_version": FORMAT_VERSION,
         "classes": None if names is None else list(names),
@@ -36,8 +35,7 @@ def describe(model: Model, top_k: int, image_key: str) -> dict[str, Any]:
         "input_shape": list(model.example_shape),
         "image_key": image_key if model.takes_images else None,
         "columns": list(model.columns),
-        "source": model.source,
-        "calibration": calibrated and calibrated.summary(),
+        **servable.facts(),
         "versions": {
             "ca_keras": __version__,
             "keras": keras.__version__,
@@ -56,6 +54,16 @@ def read(version: str) -> dict[str, Any]:
     path, remedy = posixpath.join(version, FILE), "Export the model again."
     files.as_record(found, _Required, path, remedy, FORMAT_VERSION)
     return found
+
+
+def upgraded(outputs: dict[str, np.ndarray], described: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A signature's outputs, with `calibrated` where an older catalogue's export lacks it."""
+    if "known" not in outputs or "calibrated" in outputs:
+        return outputs
+    calibration = described.get("calibration")
+    calibrated = outputs["valid"] & bool(calibration and not calibration.get("outdated"))
+    accept = {"accept": outputs["accept"] & calibrated} if "accept" in outputs else {}
+    return {**outputs, **accept, "calibrated": calibrated}
 
 
 def versions(repository: str) -> dict[int, str]:

@@ -3,52 +3,18 @@
 import os
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
 from ca_keras import files
 from ca_keras.catalog import database
 from ca_keras.catalog.catalog import Catalog
-from ca_keras.errors import InputError, log
+from ca_keras.errors import InputError
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import loading
-from ca_keras.serving import metadata, signatures
+from ca_keras.serving import metadata, served
+from ca_keras.serving.of_catalog import ServableCatalog
+from ca_keras.serving.of_predictor import ServablePredictor
+from ca_keras.serving.signatures import Servable
 
 Source = Predictor | Catalog | files.PathLike
-
-
-class Exported:
-    """An exported version, run through its own `serve_tensor` signature."""
-
-    def __init__(self, version: str) -> None:
-        described = metadata.read(version)
-        self.example_shape = tuple(described["input_shape"])
-        self.takes_images, self.columns = bool(described["image_key"]), tuple(described["columns"])
-        try:
-            self._loaded = tf.saved_model.load(version)
-        except Exception as error:  # Each damaged file makes the loader raise another kind.
-            raise InputError(
-                f"{version} is not a whole export: {metadata.GRAPH} or the files in variables/ "
-                "are missing or damaged. Export the model again."
-            ) from error
-        self.class_names = described["classes"]
-        self.takes_items = "serve_views" in self._loaded.signatures
-
-    def __call__(self, inputs: np.ndarray, valid: np.ndarray) -> signatures.Outputs:
-        """The outputs for decoded inputs. The signature calls rows of NaN invalid."""
-        marked = np.where(valid.reshape(-1, *[1] * len(self.example_shape)), inputs, np.nan)
-        return self._loaded.signatures["serve_tensor"](tf.constant(marked, tf.float32))
-
-    def answer_items(
-        self, inputs: np.ndarray, valid: np.ndarray, among: np.ndarray
-    ) -> signatures.Outputs:
-        """What `items.answerer` gives. Decoded photos reach `serve_views` as lossless files."""
-        photos = np.full(valid.shape, b"", object)
-        for place in map(tuple, np.argwhere(valid & np.isfinite(inputs).all(axis=(2, 3, 4)))):
-            pixels = np.rint(255 * inputs[place].clip(0, 1)).astype(np.uint8)
-            photos[place] = tf.io.encode_png(pixels, compression=0).numpy()
-        serve = self._loaded.signatures["serve_views"]
-        return serve(image_bytes=tf.constant(photos), among=tf.constant(among))
 
 
 def load_model(path: files.PathLike) -> Predictor | Catalog:
@@ -66,20 +32,25 @@ def load_model(path: files.PathLike) -> Predictor | Catalog:
     return model
 
 
-def answering(model: Source) -> signatures.Model | Exported:
-    """The object that answers for a model or its path."""
-    if isinstance(model, str | os.PathLike):
-        version = None if Path(model).is_file() else metadata.locate(model)
-        if version is not None:
-            return Exported(version)
-        model = load_model(model)
-    if not isinstance(model, Predictor | Catalog):
-        raise InputError(
-            f"A {type(model).__name__} cannot answer. Adapt it to a support set first."
-        )
-    if not isinstance(model, Catalog):
-        return model
-    recogniser = model.recogniser()
-    if recogniser.calibrated and recogniser.calibrated.outdated:
-        log.warning(recogniser.calibrated.caveat)
-    return recogniser
+def servable(model: Source, with_paths: bool = True) -> Servable:
+    """A model, or the one at a path. This is the only place in `serving` that asks for its kind."""
+    if version_of(model):
+        raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")
+    opened = load_model(model) if isinstance(model, str | os.PathLike) else model
+    if isinstance(opened, Catalog):
+        return ServableCatalog(opened.recogniser(with_paths), opened)
+    if isinstance(opened, Predictor):
+        return ServablePredictor(opened, with_paths)
+    raise InputError(f"A {type(opened).__name__} cannot answer. Adapt it to a support set first.")
+
+
+def answering(model: Source, top_k: int) -> served.Served:
+    """The signatures of a model or of an export."""
+    version = version_of(model)
+    return served.exported(version) if version else served.live(servable(model), top_k)
+
+
+def version_of(model: Source) -> str | None:
+    """The folder of the exported version that `model` names, if it names one."""
+    is_folder = isinstance(model, str | os.PathLike) and not Path(model).is_file()
+    return metadata.locate(str(model)) if is_folder else None

@@ -1,16 +1,18 @@
 """Making and using a person's profile through an export's own signatures, as a client does."""
 
 import os
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Sequence
+from typing import TypedDict
 
 import numpy as np
-import tensorflow as tf
 
 from ca_keras import files
+from ca_keras.data import images
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
-from ca_keras.serving import metadata, models, signatures
+from ca_keras.serving import inputs, models, served
+from ca_keras.serving.of_predictor import MOST_PHOTOS
+from ca_keras.serving.served import Answers, Served
 
 Profile = Sequence[float] | np.ndarray | files.PathLike
 FORMAT_VERSION = 1
@@ -31,14 +33,20 @@ def make_profile(
         support: The person's examples, of any of the classes.
         skip_unreadable: Leaves out images that cannot be decoded.
     """
-    export = Personal(model)
-    names = export.classes
+    export = export_of(model)
+    names = export.described["classes"]
     if (names is None) == (support.targets is None):
         kind = "regresses, and needs --target" if names is None else "classifies"
         raise InputError(f"The examples do not suit this model, which {kind}.")
-    support = support.with_columns(export.columns)
-    support = support.decoded(export.example_shape, skip_unreadable=skip_unreadable)
-    request: dict[str, Any] = export.as_request(support.inputs())
+    support = support.with_columns(export.described["columns"])
+    if export.takes_images and len(support) > MOST_PHOTOS:
+        raise InputError(f"A profile takes at most {MOST_PHOTOS} photos, not {len(support)}.")
+    if support.is_encoded and export.takes_images:
+        problems = images.decode_all(support.files, export.example_shape)[1]
+        support = support.without(problems, support.files, skip_unreadable)
+        request = _request(export, np.array(list(map(images.content, support.files)), object))
+    else:
+        request = _request(export, support.decoded(export.example_shape).inputs())
     if support.targets is None:
         if new := [repr(name) for name in support.class_names if name not in names]:
             raise InputError(
@@ -46,61 +54,49 @@ def make_profile(
                 "Spell them alike, or leave them out."
             )
         request["labels"] = np.array(support.class_names, object)[support.labels]
-    elif support.targets.shape[1] == (count := export.width_of("targets")):
+    elif support.targets.shape[1] == (count := _width(export, "make_profile", "targets")):
         request |= {"targets": support.targets, "used": np.ones(len(support), np.float32)}
     else:
         raise InputError(f"This model regresses {count} target(s). Name them with --target.")
-    made = export.signatures["make_profile"](
-        **{k: tf.constant(v)[None] for k, v in request.items()}
-    )
+    made = export("make_profile", **{name: rows[None] for name, rows in request.items()})
     if not made["valid"][0]:
         raise InputError("The model cannot read these examples. Check their scale.")
-    return made["profile"][0].numpy().tolist()
+    return made["profile"][0].tolist()
 
 
-class Personal(models.Exported):
-    """An export that answers for one person.
+def export_of(model: models.Source) -> Served:
+    """An export that takes profiles."""
+    if (version := models.version_of(model)) is None:
+        raise InputError(f"Profiles are for exports, and {model} is none. Run export first.")
+    if "serve_profile" not in (export := served.exported(version)).signatures:
+        raise InputError(
+            f"{model} takes no profiles. Export a predictor from adapt --keep_classes, or a "
+            "regressor that was trained with --learner=prototypes."
+        )
+    return export
 
-    Args:
-        model: The export, or the folder of its versions.
-        profile: The person's, or the file that the command `profile` wrote.
-    """
 
-    def __init__(self, model: Any, profile: Profile | None = None) -> None:
-        version = metadata.locate(model) if isinstance(model, str | os.PathLike) else None
-        if version is None:
-            raise InputError(f"Profiles are for exports, and {model} is none. Run export first.")
-        super().__init__(version)
-        self.classes, self.signatures = metadata.read(version)["classes"], self._loaded.signatures
-        if "serve_profile" not in self.signatures:
-            raise InputError(
-                f"{model} takes no profiles. Export a predictor from adapt --keep_classes, or a "
-                "regressor that was trained with --learner=prototypes."
-            )
-        if profile is not None:
-            self._profile = _numbers(profile)
-            one = np.zeros((1, *self.example_shape), np.float32)
-            fits = self._profile.shape == (self.width_of("profile"),)
-            if not (fits and self(one, np.ones(1, bool))["valid"][0]):
-                raise InputError(f"The profile was not made for {version}. {_AGAIN}")
+def asker(export: Served, profile: Profile) -> Callable[[np.ndarray], Answers]:
+    """Answers batches for one person. The profile may be the file that `profile` wrote."""
+    numbers = _numbers(profile)
 
-    def __call__(self, inputs: np.ndarray, valid: np.ndarray) -> signatures.Outputs:
-        """The outputs for decoded inputs. A profile of NaN makes its row invalid."""
-        request = self.as_request(inputs)
-        request["profile"] = np.where(valid[:, None], self._profile, np.float32("nan"))
-        return self.signatures["serve_profile"](**{k: tf.constant(v) for k, v in request.items()})
+    def ask(rows: np.ndarray) -> Answers:
+        profiles = np.tile(numbers, (len(rows), 1))
+        return export("serve_profile", **_request(export, rows), profile=profiles)
 
-    def as_request(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
-        """Decoded inputs as the two signatures take them."""
-        if not self.takes_images:
-            return {"inputs": inputs}
-        pixels = np.rint(255 * inputs).astype(np.uint8)
-        return {"image_bytes": np.array([tf.io.encode_png(one).numpy() for one in pixels], object)}
+    fits = numbers.shape == (_width(export, "serve_profile", "profile"),)
+    if not (fits and ask(np.zeros((1, *export.example_shape), np.float32))["valid"][0]):
+        raise InputError(f"The profile was not made for this version of the model. {_AGAIN}")
+    return ask
 
-    def width_of(self, name: str) -> int:
-        """The last size of one of the two signatures' inputs."""
-        signature = self.signatures["serve_profile" if name == "profile" else "make_profile"]
-        return signature.structured_input_signature[1][name].shape[-1]
+
+def _request(export: Served, rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {"image_bytes": inputs.as_files(rows)} if export.takes_images else {"inputs": rows}
+
+
+def _width(export: Served, signature: str, name: str) -> int:
+    """The last size of one of a signature's inputs."""
+    return export.loaded.signatures[signature].structured_input_signature[1][name].shape[-1]
 
 
 def write_profile(path: files.PathLike, profile: list[float]) -> None:

@@ -1,19 +1,15 @@
 """What a caller of `predict` may tell a catalogue, or ask of it, besides the photos."""
 
 import dataclasses
-import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ca_keras.errors import InputError, log, some
-from ca_keras.matching.recogniser import Recogniser
-from ca_keras.serving import items, models, signatures
-from ca_keras.serving.outputs import Outputs, Row
-
-MOST_VIEWS = 32
-_answerer = functools.lru_cache(1)(items.answerer)
+from ca_keras.serving import inputs, of_catalog
+from ca_keras.serving.rows import Row
+from ca_keras.serving.served import Answers, Served
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,20 +26,17 @@ class Question:
         """Whether the plain signatures cannot answer it."""
         return self.among is not None or self.together or self.explain
 
-    def put_to(self, model: signatures.Model | models.Exported) -> "Question":
+    def put_to(self, model: Served) -> "Question":
         """The question with the model's own spelling of each name, if the model can answer it."""
         if not self.needs_items and self.expect is None:
             return self
-        exported = model if isinstance(model, models.Exported) else None
-        if not (exported.takes_items if exported else isinstance(model, Recogniser)):
+        if "serve_views" not in model.signatures:
             given = [
                 f"--{name}" for name, value in vars(self).items() if value not in (None, False)
             ]
-            remedy = (
-                "If this is an older export of one, export it again." if exported else "Drop it."
-            )
+            remedy = "Drop it, or if this is an older export of one, export it again."
             raise InputError(f"Only a catalogue can answer {some(given)}. {remedy}")
-        names = {plain(name): name for name in model.class_names or ()}
+        names = {plain(name): name for name in model.described["classes"]}
         among = [self.among] if isinstance(self.among, str) else self.among
         if among is not None and not len(among):
             raise InputError("--among names no product. Name some, or drop it.")
@@ -56,23 +49,27 @@ class Question:
             raise InputError(f"--expect names {expect!r}, which --among rules out. Add it there.")
         return dataclasses.replace(self, among=among, expect=expect)
 
-    def answer(
-        self, model: Recogniser | models.Exported, top_k: int, inputs: np.ndarray, valid: np.ndarray
-    ) -> Outputs:
-        """The outputs for decoded photos: one row for each or, `together`, one for all."""
-        inputs, valid = (np.expand_dims(x, 0 if self.together else 1) for x in (inputs, valid))
-        among = np.full(len(valid), items.as_list(self.among or ()), object)
-        graph = (
-            model.answer_items if isinstance(model, models.Exported) else _answerer(model, top_k)
-        )
-        return graph(inputs, valid, among)
+    def asker(self, model: Served) -> Callable[[np.ndarray], Answers]:
+        """Sends a batch of files or arrays to the signature that a client would choose."""
+
+        def plainly(rows: np.ndarray) -> Answers:
+            if rows.dtype == object:
+                return model("serving_default", image_bytes=rows)
+            return model("serve_tensor", inputs=rows)
+
+        def as_items(rows: np.ndarray) -> Answers:
+            photos = np.expand_dims(inputs.as_files(rows), 0 if self.together else 1)
+            among = np.full(len(photos), of_catalog.as_list(self.among or ()), object)
+            return model("serve_views", image_bytes=photos, among=among)
+
+        return as_items if self.needs_items else plainly
 
     def finished(self, row: Row) -> Row:
         """A row with just what was asked for."""
-        if not self.explain:
-            row.pop("neighbours", None)
+        asked = {"neighbours": self.explain, "views": self.together, "among_enrolled": False}
+        row = {key: value for key, value in row.items() if asked.get(key, True)}
         if self.expect is not None:
-            row["matches"] = row["known"] and row["labels"][0] == self.expect
+            row["matches"] = row["accept"] and row["labels"][:1] == [self.expect]
         return row
 
 

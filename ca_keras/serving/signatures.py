@@ -1,20 +1,31 @@
-"""The serving signatures, as functions of any model that can answer a batch of inputs."""
+"""`Servable`: what can be served, and the signatures that every model has."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+import abc
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import decoding
-from ca_keras.matching.recogniser import Recogniser
-from ca_keras.meta.predictor import Predictor
-from ca_keras.serving import for_evaluator, items, profiles, samples
-from ca_keras.serving.outputs import Outputs as Outputs
-from ca_keras.serving.outputs import finished, where_valid
+from ca_keras.serving import decoders, for_evaluator, samples
+from ca_keras.serving.outputs import Outputs, finished, is_finite, where_valid
 from ca_keras.serving.samples import TENSOR_KEY
 
-Model = Predictor | Recogniser
+
+class Model(Protocol):
+    """A network from decoded inputs to outputs."""
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        """None for a regressor."""
+
+    example_shape: tuple[int, ...]
+    takes_images: bool
+    columns: tuple[str, ...]
+
+    def answer(self, inputs: tf.Tensor, top_k: int) -> Outputs:
+        """Outputs with the batch first. `indices` are served as `labels`, the rest as they are."""
 
 
 class Endpoint(NamedTuple):
@@ -39,113 +50,99 @@ class Endpoint(NamedTuple):
             for name, row in self.sample.items()
         ]
 
-
-def endpoints(model: Model, top_k: int, image_key: str = "image") -> dict[str, Endpoint]:
-    """The signatures by name. Every input and output has the batch first.
-
-    A row that cannot be read has `valid` false, empty labels and zeros, and fails no other row.
-    """
-    shape = model.example_shape
-    sample = samples.made_up(shape, image_key if model.takes_images else None, model.columns)
-    ranked = answerer(model, max(top_k, for_evaluator.places_with_a_score(model)))
-    answer = for_evaluator.cut_to(top_k, ranked)
-    from_examples = reader(model, lambda record: _parse(record, model, image_key))
-
-    def serve_tensor(inputs: tf.Tensor) -> Outputs:
-        return answer(inputs, tf.ones(tf.shape(inputs)[:1], tf.bool))
-
-    def serve_examples(examples: tf.Tensor) -> Outputs:
-        return answer(*from_examples(examples))
-
-    def classify(examples: tf.Tensor) -> Outputs:
-        outputs = serve_examples(examples)
-        return {"classes": outputs["labels"], "scores": outputs["scores"]}
-
-    default = Endpoint(serve_tensor, {TENSOR_KEY: sample.tensor})
-    found = {
-        "serving_default": default,
-        "serve_tensor": default,
-        "serve_examples": Endpoint(serve_examples, {"examples": sample.examples}),
-    }
-    from_files = None
-    if model.takes_images:
-        from_files = reader(model, lambda data: decoding.decode_image(data, shape))
-        found["serving_default"] = Endpoint(
-            lambda files: answer(*from_files(files)), {"image_bytes": sample.default}
-        )
-        if isinstance(model, Recogniser):
-            found |= _of_items(model, top_k, from_files, sample.default)
-    if model.class_names is not None:
-        found["classify"] = Endpoint(classify, {"inputs": sample.examples})
-        spread = for_evaluator.all_classes(model.class_names, lambda x: ranked(*from_examples(x)))
-        found[for_evaluator.SIGNATURE] = Endpoint(spread, {"examples": sample.examples})
-    if isinstance(model, Predictor) and model.profiler is not None:
-        [(key, row)] = found["serving_default"].sample.items()
-        made = profiles.signatures(model, model.profiler, top_k, key, row, from_files)
-        found |= {name: Endpoint(*parts) for name, parts in made.items()}
-    return found
+    def __call__(self, **inputs: tf.Tensor) -> Outputs:
+        """Takes the inputs by name, as an exported signature does."""
+        return self.function(*(inputs[name] for name in self.sample))
 
 
-def reader(
-    model: Model, read: Callable[[tf.Tensor], tf.Tensor]
-) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
-    """A graph from strings, each of which is `read`, to decoded inputs and their `valid` flags."""
+@dataclasses.dataclass(frozen=True)
+class Servable(abc.ABC):
+    """A model as `predict`, `export` and the gate see it. Each kind of model has a subclass."""
 
-    def run(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        values, valid = decoding.each_row(read, rows)
-        return tf.cast(values, tf.float32) / (255 if model.takes_images else 1), valid
+    model: Model
 
-    return tf.function(run, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    @property
+    @abc.abstractmethod
+    def scored_places(self) -> int:
+        """How long an answer must be to hold every score above zero."""
+
+    @abc.abstractmethod
+    def own_endpoints(self, top_k: int, default: Endpoint) -> dict[str, Endpoint]:
+        """The signatures that only this kind has. `default` is `serving_default`."""
+
+    @abc.abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """What an export's metadata says of this kind: its `source`, and anything else."""
+
+    @abc.abstractmethod
+    def holds(self, digests: Iterable[bytes]) -> set[bytes]:
+        """Those of these examples that the model has learnt from."""
+
+    def spelled(self, labels: Iterable[str]) -> list[str]:
+        """A user's labels as the model spells them."""
+        return list(labels)
+
+    def endpoints(self, top_k: int, image_key: str = "image") -> dict[str, Endpoint]:
+        """The signatures by name. Every input and output has the batch first.
+
+        A row that cannot be read has `valid` false, empty labels and zeros, and fails no other row.
+        """
+        model, shape = self.model, self.model.example_shape
+        key = image_key if model.takes_images else None
+        sample = samples.made_up(shape, key, model.columns)
+        from_examples = decoders.of_examples(shape, key, model.columns)
+        # One copy of the graph serves every signature, so its answers are cut afterwards.
+        ranked = _answerer(model, max(top_k, self.scored_places))
+
+        def answer(inputs: tf.Tensor, valid: tf.Tensor) -> Outputs:
+            found = ranked(inputs, valid)
+            return {k: v[:, :top_k] if k in ("labels", "scores") else v for k, v in found.items()}
+
+        def serve_tensor(inputs: tf.Tensor) -> Outputs:
+            return answer(inputs, tf.ones(tf.shape(inputs)[:1], tf.bool))
+
+        def serve_examples(examples: tf.Tensor) -> Outputs:
+            # TFX's BulkInferrer fails on an output of one bare text for each row.
+            return {
+                name: value[:, None] if (value.dtype, value.shape.rank) == (tf.string, 1) else value
+                for name, value in answer(*from_examples(examples)).items()
+            }
+
+        def classify(examples: tf.Tensor) -> Outputs:
+            outputs = serve_examples(examples)
+            return {"classes": outputs["labels"], "scores": outputs["scores"]}
+
+        default = tensor = Endpoint(serve_tensor, {TENSOR_KEY: sample.tensor})
+        if model.takes_images:
+            default = Endpoint(
+                lambda files: answer(*decoders.of_files(shape)(files)),
+                {"image_bytes": sample.default},
+            )
+        found = {
+            "serving_default": default,
+            "serve_tensor": tensor,
+            "serve_examples": Endpoint(serve_examples, {"examples": sample.examples}),
+        }
+        if names := model.class_names:
+            found["classify"] = Endpoint(classify, {"inputs": sample.examples})
+            spread = for_evaluator.all_classes(names, lambda x: ranked(*from_examples(x)))
+            found[for_evaluator.SIGNATURE] = Endpoint(spread, {"examples": sample.examples})
+        return found | self.own_endpoints(top_k, default)
 
 
-def answerer(model: Model, top_k: int) -> Callable[[tf.Tensor, tf.Tensor], Outputs]:
+def _answerer(model: Model, top_k: int) -> Callable[[tf.Tensor, tf.Tensor], Outputs]:
     """A graph from decoded inputs and their `valid` flags to the signatures' outputs."""
 
     def answer(inputs: tf.Tensor, valid: tf.Tensor) -> Outputs:
-        count = tf.shape(inputs)[0]
-        valid &= tf.reduce_all(tf.math.is_finite(inputs), axis=range(1, inputs.shape.rank))
-        inputs = where_valid(valid, inputs)
-        # Some backbones fail on an empty batch, so that gets one row, whose answer is dropped.
-        filler = tf.zeros([tf.maximum(1 - count, 0), *model.example_shape])
-        found = model.answer(tf.concat([inputs, filler], axis=0), top_k)
+        valid &= is_finite(inputs)
+        found = model.answer(never_empty(where_valid(valid, inputs)), top_k)
         return finished(found, valid, model.class_names)
 
     specs = [tf.TensorSpec([None, *model.example_shape]), tf.TensorSpec([None], tf.bool)]
     return tf.function(answer, input_signature=specs, autograph=False)
 
 
-def _of_items(
-    model: Recogniser, top_k: int, from_files: Callable[..., Any], photos: np.ndarray
-) -> dict[str, Endpoint]:
-    """A catalogue's signatures that take a list of products, and several views of each item."""
-    answer, among = items.answerer(model, top_k), np.array([b""], object)
-
-    def serve_views(files: tf.Tensor, among: tf.Tensor) -> Outputs:
-        pixels, valid = from_files(tf.reshape(files, [-1]))
-        sizes = tf.unstack(tf.shape(files))
-        pixels = tf.reshape(pixels, [*sizes, *model.example_shape])
-        return answer(pixels, tf.reshape(valid, sizes), among)
-
-    return {
-        "serve_among": Endpoint(
-            lambda files, among: serve_views(files[:, None], among),
-            {"image_bytes": photos, "among": among},
-        ),
-        "serve_views": Endpoint(
-            serve_views,
-            {"image_bytes": photos[:, None], "among": among},
-            {"image_bytes": [None, None]},
-        ),
-    }
-
-
-def _parse(record: tf.Tensor, model: Model, image_key: str) -> tf.Tensor:
-    """One `tf.Example`'s image file, its float feature per column, or its flat `inputs`."""
-    if model.takes_images:
-        wanted = {image_key: tf.io.FixedLenFeature([], tf.string)}
-        data = tf.io.parse_single_example(record, wanted)[image_key]
-        return decoding.decode_image(data, model.example_shape)
-    keys = model.columns or (TENSOR_KEY,)
-    feature = tf.io.FixedLenFeature([np.prod(model.example_shape) // len(keys)], tf.float32)
-    parsed = tf.io.parse_single_example(record, dict.fromkeys(keys, feature))
-    return tf.reshape(tf.concat([parsed[key] for key in keys], axis=0), model.example_shape)
+def never_empty(inputs: tf.Tensor) -> tf.Tensor:
+    """Some backbones fail on an empty batch, so that gets one row, whose answer is dropped."""
+    filler = tf.zeros([tf.maximum(1 - tf.shape(inputs)[0], 0), *inputs.shape[1:]])
+    return tf.concat([inputs, filler], axis=0)

@@ -14,9 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import files
-from ca_keras.data import images
+from ca_keras.data import decoding, encoded
 from ca_keras.errors import InputError
-from ca_keras.serving import c_loader, graphs, metadata, predicting, samples, warmup
+from ca_keras.serving import c_loader, graphs, metadata, samples, warmup
+from ca_keras.serving.rows import as_rows
 
 Answers = list[dict[str, np.ndarray]]
 _TOLERANCE = 1e-2  # GPUs multiply in reduced precision.
@@ -27,7 +28,7 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
 
     Args:
         model: One version's folder, or a model's folder for its newest version.
-        inputs: Image files to send, besides made-up input.
+        inputs: Image files to send as they are, besides made-up input.
 
     Returns:
         `ok`, the `problems` found, the version's `path`, the `devices` and `signatures` that
@@ -46,7 +47,7 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     requests.append(("serve_examples", {"examples": np.array([b"junk"], object)}))
     requests.append((names[0], {key: rows[:0] for key, rows in requests[0][1].items()}))
     if inputs:
-        photos = np.array([images.content(str(path)) for path in inputs], object)
+        photos = np.array([_content(path) for path in inputs], object)
         requests.append(("serving_default", {"image_bytes": photos}))
     devices = ["CPU", *["GPU"] * bool(tf.config.list_physical_devices("GPU"))]
     problems, found = [f"{warmup.FILE} is damaged."] * (recorded is None), []
@@ -59,9 +60,12 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
                 problems += _faults(requests, found[-1], found[-1 if is_loose else 0], len(names))
             except RuntimeError as error:
                 problems.append(f"On the {device}: {' '.join(str(error).split())[:400]}")
-    rows = predicting.as_rows(map(str, inputs), found[0][-1]) if inputs and found else []
+    outputs = metadata.upgraded(found[0][-1], described) if inputs and found else None
+    unread = {"error": f"a server reads only whole {decoding.FORMATS} files within its limits"}
+    rows = as_rows(map(str, inputs), outputs) if outputs else []
+    predictions = [row if row["valid"] else row | unread for row in rows]
     result = {"ok": not problems, "problems": problems, "path": version, "devices": devices}
-    return {**result, "signatures": names, "predictions": list(rows)}
+    return {**result, "signatures": names, "predictions": predictions}
 
 
 def run(version: Path, requests: Sequence[tuple[str, Any]], device: str = "CPU") -> Answers:
@@ -100,6 +104,16 @@ def loader_arguments(version: Path) -> dict[str, Any]:
     }
     libraries = [str(paths[0]) for paths in found]
     return {"libraries": libraries, "version": str(version), "signatures": signatures}
+
+
+def _content(path: files.PathLike) -> bytes:
+    try:
+        content, box = encoded.stored(str(path))
+    except OSError as error:
+        raise InputError(f"{path} cannot be sent ({error.strerror}). Name image files.") from error
+    if box:
+        raise InputError(f"A server takes whole files, unlike {path}. Crop it, or use predict.")
+    return content
 
 
 def _common_requests(described: dict[str, Any]) -> list[warmup.Request]:

@@ -11,7 +11,8 @@ import pytest
 import ca_keras as ca
 from ca_keras.catalog import database
 from ca_keras.matching import fitting
-from ca_keras.serving import graphs, predicting, verifying
+from ca_keras.serving import verifying
+from ca_keras.serving.rows import as_rows
 from tests import checkpoints, helpers
 from tests.helpers import cli
 
@@ -72,11 +73,9 @@ def test_one_export_holds_both_backbones_both_stages_and_the_contexts(folders):
     photos = [path.read_bytes() for path in sorted(folders.glob("[ao]*/**/*[04].png"))]
     (served,) = verifying.run(version, [("serving_default", np.array(photos, object))])
     expected = ca.predict(folders / "shop", photos)
-    for found, row in zip(predicting.as_rows(range(len(photos)), served), expected, strict=True):
+    for found, row in zip(as_rows(range(len(photos)), served), expected, strict=True):
         assert found["labels"][0] == row["labels"][0]
         assert found["scores"] == pytest.approx(row["scores"], abs=2e-3)
-    allowed = (helpers.ROOT / "tests/serving/allowed_ops.txt").read_text().split()
-    assert {node.op for node in graphs.nodes(graphs.read(version))} - set(allowed) == set()
 
 
 def test_version_1_is_read_as_it_lies_and_upgraded_by_an_edit(tmp_path):

@@ -10,7 +10,8 @@ from PIL import Image
 import ca_keras as ca
 from ca_keras.cli import main
 from ca_keras.matching import acceptance
-from ca_keras.serving import predicting, verifying
+from ca_keras.serving import verifying
+from ca_keras.serving.rows import as_rows
 from tests import helpers
 from tests.helpers import cli
 
@@ -49,7 +50,7 @@ def shop(world, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def exported(shop, tmp_path_factory):
-    return Path(ca.export(shop, tmp_path_factory.mktemp("served"))["path"])
+    return Path(ca.export(shop, tmp_path_factory.mktemp("served"), with_paths=True)["path"])
 
 
 def test_the_bar_keeps_its_promise_and_wastes_little():
@@ -131,7 +132,7 @@ def test_expecting_and_explaining_leave_the_answer_as_it_is(shop, world):
     assert [row["labels"] for row in rows] == [row["labels"] for row in plain]
     assert column(rows, "confidence") == pytest.approx(column(plain, "confidence"), abs=1e-4)
     assert (
-        column(rows, "matches") == (column(rows, "label") == "p03") & column(rows, "known")
+        column(rows, "matches") == (column(rows, "label") == "p03") & column(rows, "accept")
     ).all()
     assert column(rows, "matches").any()
     (row,) = ca.predict(shop, world.store[3 * EACH + 1][None], explain=True)
@@ -181,14 +182,10 @@ def test_the_cpp_loader_gives_every_output_of_the_catalogue(shop, world, exporte
         ("serve_among", {"image_bytes": singles[:1], "among": np.array([b"absent"], object)}),
     ]
     plain, listed, joined, blank, empty, none = verifying.run(exported, requests)
-    for found, row in zip(
-        predicting.as_rows(range(6), plain), ca.predict(shop, list(singles)), strict=True
-    ):
+    for found, row in zip(as_rows(range(6), plain), ca.predict(shop, list(singles)), strict=True):
         assert_agree(found, row)
     for outputs, given in ((listed, singles[:, None].tolist()), (joined, views)):
-        for found, item, names in zip(
-            predicting.as_rows(range(6), outputs), given, lists, strict=True
-        ):
+        for found, item, names in zip(as_rows(range(6), outputs), given, lists, strict=True):
             options = {"among": names, "together": True, "explain": True}
             (expected,) = ca.predict(shop, item, **options)
             assert_agree(found, expected)

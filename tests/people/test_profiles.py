@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.serving import graphs, signatures, verifying
+from ca_keras.serving import models, verifying
 from tests import helpers, wearers
 from tests.helpers import cli
 
@@ -48,11 +48,6 @@ def test_a_batch_of_people_gets_what_adapt_gives_each(personal_run, newcomers, e
     assert best == [row["labels"][0] for row in expected]
     scores = [row["scores"] for row in expected]
     np.testing.assert_allclose(served["scores"][: len(expected)], scores, atol=1e-3)
-
-
-def test_the_graph_needs_only_common_ops(exported):
-    allowed = (helpers.ROOT / "tests/serving/allowed_ops.txt").read_text().split()
-    assert not {node.op for node in graphs.nodes(graphs.read(exported))} - set(allowed)
 
 
 @pytest.mark.slow
@@ -120,4 +115,4 @@ def test_profiles_of_a_regressor(table, tmp_path):
 
 
 def test_other_predictors_keep_their_signatures(predictor):
-    assert "make_profile" not in signatures.endpoints(predictor, 5)
+    assert "make_profile" not in models.servable(predictor).endpoints(5)

@@ -1,16 +1,66 @@
-"""A catalogue's answers where the caller knows more: a list of products, or several views."""
+"""Serving a catalogue, whose caller may know more: a list of products, or several views."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from ca_keras.catalog.catalog import Catalog
 from ca_keras.matching.hints import Hints
 from ca_keras.matching.recogniser import Recogniser
-from ca_keras.serving import outputs
+from ca_keras.serving import decoders, outputs
 from ca_keras.serving.outputs import Outputs
+from ca_keras.serving.signatures import Endpoint, Servable, never_empty
 
+MOST_VIEWS = 32
 _SEPARATOR = "\n"
+
+
+@dataclasses.dataclass(frozen=True)
+class ServableCatalog(Servable):
+    """A catalogue's recogniser, with the signatures `serve_among` and `serve_views`."""
+
+    model: Recogniser
+    catalog: Catalog = dataclasses.field(compare=False)
+
+    @property
+    def scored_places(self) -> int:
+        """The length of the shortlist."""
+        return self.model.length
+
+    def facts(self) -> dict[str, Any]:
+        """Its revision and its calibration."""
+        return {"source": self.model.source, "calibration": self.model.calibration}
+
+    def holds(self, digests: Iterable[bytes]) -> set[bytes]:
+        """Those of these photos that are enrolled."""
+        return self.catalog.holds(digests)
+
+    def spelled(self, labels: Iterable[str]) -> list[str]:
+        """The labels as the catalogue spells them."""
+        return self.catalog.spelled(labels)
+
+    def own_endpoints(self, top_k: int, default: Endpoint) -> dict[str, Endpoint]:
+        """The signatures that take a list of products, and several views of each item."""
+        answer, shape = _answerer(self.model, top_k), self.model.example_shape
+        photos, among = default.sample["image_bytes"], np.array([b""], object)
+
+        def serve_views(files: tf.Tensor, among: tf.Tensor) -> Outputs:
+            return answer(*decoders.of_groups(files, shape, MOST_VIEWS), among)
+
+        return {
+            "serve_among": Endpoint(
+                lambda files, among: serve_views(files[:, None], among),
+                {"image_bytes": photos, "among": among},
+            ),
+            "serve_views": Endpoint(
+                serve_views,
+                {"image_bytes": photos[:, None], "among": among},
+                {"image_bytes": [None, None]},
+            ),
+        }
 
 
 def as_list(names: Sequence[str]) -> str:
@@ -18,25 +68,22 @@ def as_list(names: Sequence[str]) -> str:
     return _SEPARATOR.join(map(_on_one_line, names))
 
 
-def answerer(model: Recogniser, top_k: int) -> Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]:
+def _answerer(model: Recogniser, top_k: int) -> Callable[..., Outputs]:
     """A graph from decoded `[items, views, ...]`, their `valid` flags and each item's `among`."""
-    shape = model.example_shape
 
     def answer(inputs: tf.Tensor, valid: tf.Tensor, among: tf.Tensor) -> Outputs:
-        valid &= tf.reduce_all(tf.math.is_finite(inputs), axis=range(2, inputs.shape.rank))
         places = tf.cast(tf.where(valid), tf.int32)
-        photos = tf.gather_nd(inputs, places)
         # One spare item takes the filler that a backbone needs where no view can be read.
         count, filler = tf.shape(inputs)[0], tf.maximum(1 - tf.shape(places)[0], 0)
         listed, is_complete = _listed(tf.concat([among, [""]], axis=0), model.class_names)
         hints = Hints(tf.concat([places[:, 0], tf.fill([filler], count)], axis=0), listed)
-        found = model.answer(tf.concat([photos, tf.zeros([filler, *shape])], axis=0), top_k, hints)
+        found = model.answer(never_empty(tf.gather_nd(inputs, places)), top_k, hints)
         views = tf.reduce_sum(tf.cast(valid, tf.float32), axis=1)
         found = outputs.finished(found, views > 0, model.class_names)
         return {**found, "views": views, "among_enrolled": is_complete[:count]}
 
     specs = [
-        tf.TensorSpec([None, None, *shape]),
+        tf.TensorSpec([None, None, *model.example_shape]),
         tf.TensorSpec([None, None], tf.bool),
         tf.TensorSpec([None], tf.string),
     ]
