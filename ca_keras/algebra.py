@@ -16,14 +16,16 @@ def whitening(spread: np.ndarray, shrinkage: float) -> np.ndarray:
     return axes * gains @ axes.T
 
 
-def class_whitening(rows: np.ndarray, labels: np.ndarray, overall: bool = False) -> np.ndarray:
-    """The matrix that damps what varies within a class, and if asked what then dominates all rows.
+def class_whitening(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The matrix that damps what varies within a class."""
+    return whitening(within_classes(rows, labels), _SHRINKAGE_WITHIN)
 
-    The latter helps where that is a context which nobody labelled, and hurts where it is not.
+
+def overall_whitening(rows: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """The `class_whitening`, followed by damping what then dominates all rows.
+
+    That helps where it is a context which nobody labelled, and hurts where it is not.
     """
-    within = whitening(within_classes(rows, labels), _SHRINKAGE_WITHIN)
-    if not overall:
-        return within
     return within @ whitening((rows - rows.mean(axis=0)) @ within, _SHRINKAGE_OVERALL)
 
 

@@ -15,6 +15,10 @@ class DiskFullError(InputError, OSError):
     """There is no room for a file. What was stored before is as it was."""
 
 
+class UnwritableError(InputError, PermissionError):
+    """A place is read-only, or closed to this user. What was stored before is as it was."""
+
+
 class ShortageError(InputError):
     """Too few examples, classes or contexts. A caller that knows better may replace the remedy."""
 

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +15,13 @@ import filelock
 import msgspec
 import numpy as np
 
-from ca_keras.errors import DiskFullError, InputError
+from ca_keras.errors import DiskFullError, InputError, UnwritableError
 
 PathLike = str | os.PathLike[str]
 Record = TypeVar("Record")
 SCRATCH_PREFIX, _LOCK, _OWN_FOLDER_MARK = ".writing-", ".ca_keras.lock", ".ca_keras"
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_DENIED = errno.EROFS, errno.EACCES, errno.EPERM
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{target} is a folder. Name a file to write.")
-    with needing_room(target):
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=target.parent) as folder:
             scratch = Path(folder) / target.name
@@ -40,18 +41,37 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def needing_room(path: PathLike) -> Iterator[None]:
+def writing(path: PathLike) -> Iterator[None]:
+    """Gives the true cause if the block cannot write `path`: no room, or no right to."""
+    with needing_room(path), _explaining(path, _DENIED, unwritable):
+        yield
+
+
+def needing_room(path: PathLike) -> contextlib.AbstractContextManager[None]:
     """Names the disk that holds `path` if the block runs out of room."""
+    return _explaining(path, _NO_ROOM, disk_full)
+
+
+@contextlib.contextmanager
+def _explaining(
+    path: PathLike, codes: Iterable[int], explain: Callable[[PathLike, int], InputError]
+) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except Exception as error:
         # TensorFlow and h5py have errors of their own, which quote the system's words.
-        code = next((code for code in _NO_ROOM if os.strerror(code) in str(error)), None)
+        code = next((code for code in codes if os.strerror(code) in str(error)), None)
         if code is None:
             raise
-        raise disk_full(path, code) from error
+        raise explain(path, code) from error
+
+
+def unwritable(path: PathLike, code: int = errno.EACCES) -> UnwritableError:
+    """The error for a path on a read-only disk, or one that this user may not write."""
+    cause = "its disk is read-only" if code == errno.EROFS else "you lack the permission"
+    return UnwritableError(f"{path} cannot be written: {cause}. Change that, or use another place.")
 
 
 def disk_full(path: PathLike, code: int = errno.ENOSPC) -> DiskFullError:
@@ -72,13 +92,14 @@ def claimed(folder: Path, *, wait: bool, writes: bool = True) -> Iterator[None]:
     if not writes:
         yield
         return
-    with needing_room(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _OWN_FOLDER_MARK).touch()
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=wait)
-    except filelock.Timeout as error:
-        raise InputError(f"Another process is writing {folder}. Let it end, or stop it.") from error
+        try:
+            lock = filelock.FileLock(folder / _LOCK).acquire(blocking=wait)
+        except filelock.Timeout as error:
+            busy = f"Another process is writing {folder}. Let it end, or stop it."
+            raise InputError(busy) from error
     with lock:
         for scratch in folder.glob(SCRATCH_PREFIX + "*"):
             shutil.rmtree(scratch)

@@ -4,7 +4,6 @@ Every combination of the lists in the flags is run, except those that are record
 default only chooses between two other variants, so it is recorded as the one that it chose.
 """
 
-import dataclasses
 import itertools
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,10 @@ from typing import Any
 from absl import app, flags
 
 import ca_keras as ca
-from benchmarks import context_leads, recording
+from benchmarks import recording
 from benchmarks.contexts import alphabet_splits, sharing
 from benchmarks.contexts.gains import PLANTED, pair_of, print_table
-from ca_keras.context import plan
-from ca_keras.training import building, trainer
+from ca_keras.training import plan
 
 # What a user with this little handwriting would train. Every variant gets the same.
 SHARED = {"augment": ("turns", "shift"), "filters": 32, "validation_episodes": 100}
@@ -38,7 +36,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "adversary": {"within_context": 0.0, "context_weight": 0.1},
     **{f"adversary_{w}": {"within_context": 0.0, "context_weight": w} for w in (1, 10)},
     "within_and_adversary": {**_WITHIN, "context_weight": 0.1},
-    **{lead: {**_WITHIN, "context_weight": w} for lead, w in context_leads.WEIGHTS.items()},
     "paper_baseline": {"preset": "paper", "nocontext": True},
     **{f"paper_{w}": {"preset": "paper", "context_weight": w} for w in (0.1, 0.5, 1, 2, 10)},
 }
@@ -78,10 +75,8 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
         settings |= {"network": "conv4", "filters": 32, "meta_batch": 2, "validation_episodes": 100}
     else:
         settings |= SHARED
-    classes = context_leads.classes(variant, FLAGS.iterations)
-    shared = sharing.compiled_tasks(classes.learner or building.LEARNERS[learner])
-    classes = dataclasses.replace(classes, learner=shared)
-    run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
+    with sharing.compiled_tasks(learner):
+        run = ca.train(data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
     found = {name: run.summary()[name] for name in ("validation", "seconds")}
     found["accuracy"] = ca.evaluate(run, baselines=False).mean
     if variant.startswith("paper"):

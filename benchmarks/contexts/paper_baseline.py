@@ -11,7 +11,6 @@ import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import alphabet_splits, sharing
 from ca_keras.engine.pure_body import Mode, Weights
-from ca_keras.training import building, trainer
 
 START = {"preset": "paper", "nocontext": True, "filters": 32, "meta_batch": 2, "iterations": 1000}
 START |= {"inner_rate": 0.4, "validate_every": 10_000, "validation_episodes": 4}
@@ -51,8 +50,8 @@ def measure(data: ca.Examples, suspects: list[str], seed: int, folder: Path) -> 
     for suspect in suspects:
         settings |= SUSPECTS[suspect]
     is_transductive = "own_statistics" in suspects
-    kind = sharing.compiled_tasks(Transductive if is_transductive else ca.MAML)
-    run = trainer.train_with(building.Classes(kind), data, folder, **settings)
+    with sharing.compiled_tasks("maml", Transductive if is_transductive else None):
+        run = ca.train(data, folder, **settings)
     options = {"episodes": _EPISODES, "queries": 1, "transductive": is_transductive}
     options["baselines"] = False
     return {

@@ -6,6 +6,7 @@ Four alphabets train and the fifth is the test. The same command again resumes.
 import itertools
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from absl import app, flags
 
@@ -13,7 +14,8 @@ import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import alphabet_splits
 from ca_keras.context import probing
-from ca_keras.training import building, trainer
+from ca_keras.meta import initialisation
+from ca_keras.training.loop import Loop
 
 SHARED = {"preset": "paper", "validation_episodes": 80}
 LEARNERS: dict[str, dict[str, Any]] = {
@@ -40,13 +42,14 @@ def measure(data: ca.Examples, key: str, settings: dict[str, Any]) -> dict[str, 
     """Trains one run, probing it on the way, and scores its best and its last checkpoint."""
     sample = probing.sample_of(ca.split(data).train)
 
-    def watch(learner: ca.Learner) -> dict[str, float]:
-        features = learner.features(sample.inputs())
-        found = probing.read_context(features, sample.contexts[0], sample.labels)
-        return {"probe": found["score"], "chance": found["chance"]}
+    class ProbedLoop(Loop):
+        def validate(self, logs: dict[str, float]) -> None:
+            features = initialisation.features(self.learner, sample.inputs())
+            found = probing.read_context(features, sample.contexts[0], sample.labels)
+            super().validate(logs | {"probe": found["score"], "chance": found["chance"]})
 
-    classes = building.Classes(watch=watch)
-    run = trainer.train_with(classes, data, Path(FLAGS.out) / key, **settings)
+    with mock.patch("ca_keras.training.trainer.Loop", ProbedLoop):
+        run = ca.train(data, Path(FLAGS.out) / key, **settings)
     scored: dict[str, Any] = {"episodes": _TEST_EPISODES, "baselines": False}
     best = ca.evaluate(run, **scored).mean
     is_last = max(run.history[::-1], key=lambda entry: entry["validation"]) == run.history[-1]

@@ -15,10 +15,10 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import photo_splits
-from ca_keras.context import plan
+from ca_keras import algebra
 from ca_keras.networks import bodies
 from ca_keras.networks.embedding import embed
-from ca_keras.training import presets, trainer
+from ca_keras.training import plan, presets, trainer
 
 # A fifth of the preset's iterations, for every variant. The training loss is near zero by then.
 SHARED = {"iterations": 100, "validation_episodes": 100, "across_contexts": True}
@@ -27,6 +27,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "narrow_whitening": {"nocontext": True},
     "default": {},
+    "erase_and_within": {"erase_context": True, "within_context": 1.0},
     "within": _NOTHING | {"within_context": 1.0},
     "swap": _NOTHING | {"swap_context": 0.5},
     "erase": _NOTHING | {"erase_context": True},
@@ -64,11 +65,12 @@ def measure(key: str) -> dict[str, Any]:
     # The settings of `train --backbone`, for photos that are embedded already.
     settings = dataclasses.replace(presets.resolve(data, given | VARIANTS[variant]), backbone=None)
     parts = ca.split(data)
-    if variant == "default" and not plan.resolve(settings, parts.train, parts.val).acts:
+    if variant == "default" and not plan.resolve(settings, parts.train, parts.val).changes:
         return {"same_as": "baseline"}
     body = None
     if variant == "narrow_whitening":  # Only within classes, which leaves more to the labels.
-        body = bodies.linear(parts.train.inputs(), parts.train.labels)
+        rows = parts.train.inputs()
+        body = bodies.linear(rows, algebra.class_whitening(rows, parts.train.labels))
     run = trainer.carry_out(settings, data, Path(FLAGS.out) / key, body)
     test = ca.evaluate(run, ways=len(parts.test.class_names), episodes=100, baselines=False)
     return {

@@ -1,15 +1,21 @@
 """Lets many short runs in one process compile their tasks once."""
 
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import ca_keras as ca
+from ca_keras.training.building import LEARNERS
 
 _TRACED: dict[Any, dict[Any, Any]] = {}
 
 
-def compiled_tasks(kind: Callable[..., ca.Learner]) -> Callable[..., ca.Learner]:
-    """Task functions are pure, so runs that differ only in data and weights can share them."""
+def compiled_tasks(name: str, variant: type[ca.Learner] | None = None) -> AbstractContextManager:
+    """A scope in which runs of this learner share their task functions, which are pure.
+
+    A `variant` stands in for the learner's class.
+    """
+    kind = variant or LEARNERS[name]
 
     def make(*arguments: Any, **settings: Any) -> ca.Learner:
         learner = kind(*arguments, **settings)
@@ -18,4 +24,4 @@ def compiled_tasks(kind: Callable[..., ca.Learner]) -> Callable[..., ca.Learner]
         learner.runner.traced = _TRACED.setdefault((*key, *names), {})
         return learner
 
-    return make
+    return mock.patch.dict(LEARNERS, {name: make})

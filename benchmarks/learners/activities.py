@@ -58,7 +58,7 @@ def rivals(run: ca.Run, first: ca.Examples, later: ca.Examples) -> dict[str, Any
     plain = run.baseline("fine_tuned")
     found["fine_tuned"]["rate"], plain.rate = plain.rate, 0.0
     found["fine_tuned"]["none"] = right(plain.adapt(first), later).mean()
-    train, val, _ = run.for_baselines()
+    train, val = map(run.copies.part, ("train", "val"))
     untrained = ca.Prototypes(signals.statistics_of(train.inputs()))
     return found | {"statistics": personalised(Personaliser(untrained, train, val), first, later)}
 

@@ -13,9 +13,9 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import photo_splits
-from ca_keras.context import diagnosing
 from ca_keras.networks import bodies
 from ca_keras.networks.embedding import embed
+from ca_keras.training import whitening
 
 _COLUMNS = {"whole": slice(None), "token": slice(384)}
 _SPLITS, _EPISODES = 5, 200
@@ -32,8 +32,8 @@ def scores(features: ca.Examples, seed: int) -> dict[str, float]:
     found = {}
     for name, columns in _COLUMNS.items():
         own, checked = (part.with_inputs(part.inputs()[:, columns]) for part in (train, val))
-        rows, overall = checked.inputs(), diagnosing.favours_overall_whitening(own, checked, False)
-        start = bodies.linear(own.inputs(), own.labels, overall)
+        rows, sample = checked.inputs(), own.inputs()
+        start = bodies.linear(sample, whitening.choose(sample, own.labels, checked))
         for kind, mapped in (("plain", rows), ("start", np.asarray(start(rows)))):
             unit = keras.utils.normalize(mapped)
             cosines = unit[batch["query_rows"]] @ unit[batch["support_rows"]].swapaxes(1, 2)

@@ -16,8 +16,7 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
-from ca_keras.context import plan
-from ca_keras.training import building, checkpoints, presets
+from ca_keras.training import building, checkpoints, plan, presets
 from pipelines import silhouettes
 
 FLAGS = flags.FLAGS
@@ -49,8 +48,10 @@ def overhead(scratch: Path) -> dict[str, Any]:
     data += [f"--{name}={value}" for name, value in conv4.items()]
     omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
     settings, part = presets.resolve(omniglot, conv4), ca.split(omniglot, "class").train
-    learner = building.new_learner(settings, part, plan.resolve(settings, part))
-    batch = tf.nest.map_structure(tf.constant, building.training_episodes(settings, part).batch(0))
+    learner = building.new_learner(settings, part, chosen := plan.resolve(settings, part))
+    batch = tf.nest.map_structure(
+        tf.constant, building.training_episodes(settings, part, chosen).batch(0)
+    )
 
     def bare() -> float:
         learner.train_step(batch)
@@ -167,9 +168,9 @@ def video(scratch: Path) -> dict[str, Any]:
     silhouettes.write(scratch, people=2, frames=35, side=224)
     clips = ca.load_dataset("calories", scratch, frame_size=224)
     settings = presets.resolve(clips, {"preset": "paper", "learner": "reptile"})
-    learner = building.new_learner(settings, clips, plan.resolve(settings, clips))
+    learner = building.new_learner(settings, clips, chosen := plan.resolve(settings, clips))
     started = time.perf_counter()
-    loss = learner.train_step(building.training_episodes(settings, clips).batch(0))["loss"]
+    loss = learner.train_step(building.training_episodes(settings, clips, chosen).batch(0))["loss"]
     assert np.isfinite(loss)
     return {"step_s": round(time.perf_counter() - started), "peak_mb": recording.megabytes("VmHWM")}
 

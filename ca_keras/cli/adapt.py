@@ -30,7 +30,7 @@ def _define(values: Flags) -> None:
 
 def _run(values: Flags, _: list[str]) -> Result:
     from ca_keras.meta.predictor import require_keras_suffix
-    from ca_keras.training.run import BACKBONE
+    from ca_keras.training.copies import BACKBONE
 
     if not (values.support or values.keep_classes):
         raise InputError(f"--support is required without --keep_classes. {data_flags.FORMS}")
@@ -58,12 +58,13 @@ def _support(values: Flags, run: ca.Run) -> ca.Examples | None:
         given = {name: values[name].present for name in data_flags.NAMING}
         notices.unused_flags("a run without --support", **given)
         return None
+    reading, keys = run.description.reading, run.description.keys
     try:  # With the column that told the run's tasks apart, to notice rows of several.
-        return data_flags.read(values, values.support, run.reading, run.keys)
+        return data_flags.read(values, values.support, reading, keys)
     except InputError:
-        if not run.reading["context"]:
+        if not reading["context"]:
             raise
-        return data_flags.read(values, values.support, {**run.reading, "context": []}, run.keys)
+        return data_flags.read(values, values.support, {**reading, "context": []}, keys)
 
 
 ADAPT = Command(_define, _run)

@@ -39,7 +39,8 @@ def _run(values: Flags, _: list[str]) -> Result:
 
     run = ca.Run(values.run, values.checkpoint)
     is_other = values.data or values.dataset
-    examples = data_flags.read(values, values.data, run.reading, run.keys) if is_other else None
+    reading, keys = run.description.reading, run.description.keys
+    examples = data_flags.read(values, values.data, reading, keys) if is_other else None
     for name in () if is_other else data_flags.NAMING:
         if values[name].present:
             log.warning("--%s has no effect: the run's own test split is scored.", name)

@@ -118,7 +118,10 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:
         raise
     except _users_errors() as error:
-        print(f"Error: {getattr(error, 'message', error)}", file=sys.stderr)
+        cause = getattr(error, "message", error)
+        if isinstance(error, OSError) and error.filename:  # Without "[Errno 13]".
+            cause = f"{error.filename} cannot be used: {error.strerror}."
+        print(f"Error: {cause}", file=sys.stderr)
         return 1
 
 

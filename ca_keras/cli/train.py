@@ -1,6 +1,7 @@
 """`ca-keras train`."""
 
 import dataclasses
+import shlex
 
 from absl import flags
 
@@ -30,7 +31,7 @@ def _run(values: Flags, _: list[str]) -> Result:
         f"per second. Best validation {metric}: {spell(metric, summary['validation'])}, at "
         f"iteration {summary['best_step']}.",
     ]
-    data = {**summary, "run": values.run, "context_plan": dataclasses.asdict(run.plan)}
+    data = {**summary, "run": values.run, "context_plan": run.plan and dataclasses.asdict(run.plan)}
     if values.baselines and strategy.extended.should_checkpoint:
         # A learner that belongs to a strategy is opened again, for this machine alone.
         run = run if values.strategy == "default" else ca.Run(run.path)
@@ -38,7 +39,7 @@ def _run(values: Flags, _: list[str]) -> Result:
         data |= {"test": score.as_dict(), "baselines": score.as_dict()["baselines"]}
         first, *rest = baseline_scores.lines(score)
         lines += [f"On the test split: {first}", *rest]
-    return Result(data, [*lines, f"Next: ca-keras evaluate --run={values.run}"])
+    return Result(data, [*lines, f"Next: ca-keras evaluate --run={shlex.quote(values.run)}"])
 
 
 TRAIN = Command(_define, _run)

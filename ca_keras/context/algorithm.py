@@ -1,7 +1,6 @@
 """Algorithm 1 of Perrett et al., "Meta-Learning with Context-Agnostic Initialisations" (2020)."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -37,7 +36,7 @@ class Host(Protocol):
         """One step of φ̄."""
 
 
-def add_updates(host: Host, gradients: Weights, state: Weights, shift: Weights) -> tf.Tensor:
+def _add_updates(host: Host, gradients: Weights, state: Weights, shift: Weights) -> tf.Tensor:
     """The host's usual outer step, plus the adversarial shift. Returns the norm of the former."""
     before = values_of(host.pure.trainable)
     host.outer_step(gradients, state)
@@ -49,16 +48,8 @@ def add_updates(host: Host, gradients: Weights, state: Weights, shift: Weights) 
     return tf.linalg.global_norm(moved)
 
 
-def context_agnostic_step(
-    host: Host,
-    adversary: ContextAdversary,
-    data: dict[str, Any],
-    join: Callable[[Host, Weights, Weights, Weights], tf.Tensor] = add_updates,
-) -> Weights:
-    """One outer iteration on the body's weights φ and the adversary's ψ. Returns the logs.
-
-    A variant overrides the adversary's `objective` or `descend`, or passes another `join`.
-    """
+def context_agnostic_step(host: Host, adversary: ContextAdversary, data: dict[str, Any]) -> Weights:
+    """One outer iteration on the body's weights φ and the adversary's ψ. Returns the logs."""
     # 1. Both copies start from φ.
     phi, frozen = values_of(host.pure.trainable), values_of(host.pure.frozen)
 
@@ -94,7 +85,7 @@ def context_agnostic_step(
     share = tf.cast(host.outer_step_size(), dtype) * adversary.weight
     shift = {name: share * (phi_bar[name] - phi[name]) for name in phi}
     norms = {
-        "task_update_norm": join(host, task_gradients, task_state, shift),
+        "task_update_norm": _add_updates(host, task_gradients, task_state, shift),
         "context_update_norm": tf.linalg.global_norm(list(shift.values())),
     }
     return logs | context_logs | norms

@@ -17,12 +17,12 @@ REFIT_EVERY = 50
 _NAME, _MOST_ROWS, _MOST_REFITTED = "context_eraser", 20_000, 1000
 
 
-def added_to(body: keras.Model, train: Examples) -> keras.Model:
-    """The body with an eraser of these examples' contexts. One after it starts as the identity."""
+def added_to(body: keras.Model, train: Examples, erasure: erasing.Erasure | None) -> keras.Model:
+    """The body after the erasure `of_inputs`, or else before one that starts as the identity."""
     shape, name = train.input_shape, f"{body.name}_without_contexts"
-    if len(shape) == 1:
+    if erasure:
         eraser = _identity(shape[0], train)
-        eraser.set_weights(of_inputs(train))
+        eraser.set_weights(erasure)
         return keras.Sequential([keras.Input(shape), eraser, body], name=name)
     flat = layers.Flatten(name=f"{_NAME}_features")
     width = flat(body(keras.Input(shape))).shape[-1]
@@ -34,8 +34,10 @@ def taken_from(erased: keras.Model) -> keras.Model:
     return erased.get_layer(erased.name.removesuffix("_without_contexts"))
 
 
-def of_inputs(train: Examples) -> erasing.Erasure:
-    """The erasure of examples that are vectors."""
+def of_inputs(train: Examples) -> erasing.Erasure | None:
+    """The erasure of the inputs themselves, if they are vectors."""
+    if len(train.input_shape) > 1:
+        return None
     sample = probing.sample_of(train, _MOST_ROWS)
     count = erasing.directions_for(train.contexts, train.input_shape[0])
     return erasing.fit(sample.inputs(), sample.contexts, count, has_units=bool(train.columns))

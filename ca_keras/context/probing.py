@@ -15,17 +15,8 @@ _MOST_EXAMPLES, _MOST_BYTES = 2000, 2**25
 
 def sample_of(examples: Examples, most: int = _MOST_EXAMPLES) -> Examples:
     """A fixed random sample that is small enough to probe, and to store with a run."""
-    count = _sample_size(examples, most)
+    count = min(most, max(_MOST_BYTES // examples.store[0].nbytes, 50))
     return examples.take(np.sort(np.random.default_rng(0).permutation(len(examples))[:count]))
-
-
-def may_be_partial(sample: Examples) -> bool:
-    """Whether `sample_of` may have left some examples out of this sample."""
-    return len(sample) >= _sample_size(sample, _MOST_EXAMPLES)
-
-
-def _sample_size(examples: Examples, most: int) -> int:
-    return min(most, max(_MOST_BYTES // examples.store[0].nbytes, 50))
 
 
 def can_read(context: Context) -> bool:

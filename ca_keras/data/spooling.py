@@ -95,7 +95,7 @@ def spooled(arrays: Iterator[np.ndarray]) -> np.ndarray:
 @contextlib.contextmanager
 def _needing_room() -> Iterator[None]:
     try:
-        with files.needing_room(tempfile.gettempdir()):
+        with files.writing(tempfile.gettempdir()):
             yield
     except DiskFullError as error:
         raise DiskFullError(f"{error} Or set TMPDIR to a folder on a larger disk.") from error

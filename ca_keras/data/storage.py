@@ -26,6 +26,7 @@ def save_examples(examples: Examples, stem: Path) -> None:
         "class_names": examples.class_names,
         "contexts": [(context.name, context.levels) for context in examples.contexts],
         "columns": examples.columns,
+        "digest": files.digest(stem.with_suffix(".npy")),
     }
     present = {name: array for name, array in arrays.items() if array is not None}
     files.write_arrays(stem.with_suffix(".npz"), present, notes)
@@ -38,8 +39,9 @@ def load_examples(stem: Path) -> Examples:
         arrays, notes = files.read_arrays(path)
         path = stem.with_suffix(".npy")
         store = np.lib.format.open_memmap(path, "r")
-        if len(store) != len(arrays["labels"]):
-            raise ValueError("It has the inputs of other examples.")
+        digest = files.digest(path)
+        if len(store) != len(arrays["labels"]) or notes.get("digest", digest) != digest:
+            raise ValueError("It has other inputs than were stored.")
     except PermissionError:
         raise
     except Exception as error:  # NumPy raises several kinds for a damaged header.

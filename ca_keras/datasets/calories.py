@@ -9,8 +9,14 @@ import numpy as np
 
 from ca_keras.data import images
 from ca_keras.data.examples import Examples
+from ca_keras.datasets.source import Preset
 from ca_keras.errors import InputError
 
+PRESET = Preset(
+    {"filters": 4, "shots": 4, "queries": 4, "meta_batch": 2, "iterations": 200},
+    paper={"filters": 64, "image_size": 224, "augment": ("shift", "tilt"), "iterations": 10_000}
+    | {"shots": 2, "queries": 2, "inner_batch": 2, "context_batch": 2, "meta_batch": 1},
+)
 FRAMES = 30
 """A clip is this many consecutive rows of a recording, and takes the last one's reading."""
 

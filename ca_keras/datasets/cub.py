@@ -8,9 +8,10 @@ import numpy as np
 from ca_keras.data import folders
 from ca_keras.data.examples import Examples
 from ca_keras.datasets import tfds
-from ca_keras.datasets.layout import locate
+from ca_keras.datasets.source import PHOTOS, locate
 from ca_keras.errors import InputError, require_choice, some
 
+PRESET = PHOTOS
 _COLOUR = "primary_color"
 _TABLE = "class_attribute_labels_continuous.txt"
 # The only partition of Perrett et al.'s colours that gives the usual 100, 50 and 50 classes.

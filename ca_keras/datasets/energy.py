@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ca_keras.data.examples import Examples
 from ca_keras.data.reading import read_examples
-from ca_keras.datasets.layout import locate
+from ca_keras.datasets.source import Preset, locate
 
+PRESET = Preset({"shots": 20, "queries": 40, "iterations": 600, "validate_every": 100})
 _KCAL_PER_MINUTE_PER_WATT = 60 / 4184
 
 

@@ -7,8 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ca_keras.data.examples import Examples
+from ca_keras.datasets.source import Preset
 
 SIZE = 28
+PRESET = Preset({"image_size": SIZE, "channels": 1, "filters": 32, "iterations": 600})
 _DRAWINGS = 16
 _FONTS = ("Sans", "Sans-Bold", "Sans-Oblique", "Sans-BoldOblique")
 # Letters that look alike in several scripts are left to one of them.

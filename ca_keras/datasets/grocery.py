@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ca_keras.data.examples import Examples
 from ca_keras.data.parts import PARTS
-from ca_keras.datasets.layout import locate
+from ca_keras.datasets.source import PHOTOS, locate
+
+PRESET = PHOTOS
 
 
 def load(folder: Path) -> Examples:

@@ -9,9 +9,10 @@ import numpy as np
 from ca_keras.data import folders
 from ca_keras.data.examples import Examples
 from ca_keras.data.parts import PARTS
-from ca_keras.datasets.layout import locate
+from ca_keras.datasets.source import PHOTOS, locate
 from ca_keras.errors import InputError, some
 
+PRESET = PHOTOS
 # The groups are Perrett et al.'s (tobyperrett/context_splits). They publish no parts, so these
 # are the ones that give the usual 64, 16 and 20 classes.
 _SUPERCLASSES = {

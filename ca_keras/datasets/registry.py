@@ -7,7 +7,16 @@ from ca_keras import choices, files
 from ca_keras.data import notices
 from ca_keras.data.examples import Examples
 from ca_keras.datasets import calories, cub, energy, glyphs, grocery, mini_imagenet, omniglot, tfds
+from ca_keras.datasets.source import Preset
 from ca_keras.errors import InputError, require_choice
+
+_MODULES = calories, cub, energy, glyphs, grocery, mini_imagenet, omniglot
+_SOURCES = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
+
+
+def preset_of(source: str) -> Preset:
+    """The preset of `Examples.source`. Other data has an empty one."""
+    return _SOURCES[source].PRESET if source in _SOURCES else Preset()
 
 
 def load_dataset(
@@ -47,7 +56,5 @@ def load_dataset(
     elif name == "calories":
         examples = calories.load(folder, frame_size, first)
     else:
-        examples = {"mini_imagenet": mini_imagenet, "energy": energy, "grocery": grocery}[
-            name
-        ].load(folder)
+        examples = _SOURCES[name].load(folder)
     return dataclasses.replace(examples, source=name)

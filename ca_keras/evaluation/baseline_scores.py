@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 
+from ca_keras import choices
 from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import ShortageError
 from ca_keras.meta import scoring
@@ -23,24 +24,25 @@ _BASELINES = {
 def added_to(score: Score, run: Run, episodes: Episodes, is_personalised: bool) -> Score:
     """The score with its `baselines`, and `notes` on those that win or cannot be given."""
     data, notes = episodes.examples, []
-    answers = {"nearest_mean": run.baseline("nearest_mean").answerer(data)}
-    try:
-        answers["fine_tuned"] = run.baseline("fine_tuned").answerer(data)
-    except ShortageError as error:
-        notes.append(f"There is no baseline of fine-tuning. {error}")
+    answers = {}
+    for name in choices.BASELINES:
+        try:
+            answers[name] = run.baseline(name).answerer(data)
+        except ShortageError as error:
+            notes.append(f"There is no baseline of {_BASELINES[name][0]}. {error}")
     if run.knows_classes_of(data):
         answers["unadapted"] = run.personaliser.answerer(data, adapts=False)
         if not is_personalised:
             answers["kept_classes"] = run.personaliser.answerer(data)
     found = {name: scoring.tally(a, episodes, score.episodes) for name, a in answers.items()}
-    if run.description.get("is_training_sampled"):
+    if run.description.is_training_sampled:
         notes.append("The training part is too large to keep, so the baselines had a sample of it.")
     sign = 1 if score.metric == "accuracy" else -1
     for name, rival in found.items():
         leads = sign * np.subtract(rival.by_episode, score.by_episode)
         if leads.mean() > 0:
             notes.append(_win(name, leads, score.metric, run))
-    baselines = dict.fromkeys(("nearest_mean", "fine_tuned")) | found
+    baselines = dict.fromkeys(choices.BASELINES) | found
     return dataclasses.replace(score, baselines=baselines, notes=tuple(notes))
 
 

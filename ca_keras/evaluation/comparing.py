@@ -1,6 +1,5 @@
 """`compare`: paired runs with and without context labels, or with two values of a setting."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -16,9 +15,10 @@ from ca_keras.evaluation.probe import probe
 from ca_keras.evaluation.scores import evaluate
 from ca_keras.evaluation.verdicts import ARMS, summarise
 from ca_keras.training import preparing, presets, unused
-from ca_keras.training import run as runs
+from ca_keras.training.changes import with_stored
+from ca_keras.training.description import is_run
 from ca_keras.training.settings import Settings
-from ca_keras.training.trainer import carry_out, with_earlier_defaults
+from ca_keras.training.trainer import carry_out
 
 FORMAT_VERSION = 1
 RESULT = "comparison.json"
@@ -84,8 +84,6 @@ def compare(
     """
     folder = Path(path)
     require_at_least(1, seeds=seeds, episodes=episodes)
-    for begun in () if vary else sorted(folder.glob("seed-*/baseline"))[:1]:
-        settings = with_earlier_defaults(begun, examples, settings)
     chosen = presets.resolve(examples, settings)
     if vary or len(values):
         changes = _varied(vary, values, settings)
@@ -97,9 +95,11 @@ def compare(
     _require_own_folder(folder, arms)
     for own in changes.values() if vary else [{}]:
         unused.announce(settings | own, presets.resolve(examples, settings | own), examples, body)
+    with quietly():
+        sized = _as_begun(chosen, settings, folder / f"seed-{chosen.seed}" / "baseline")
     # Decoded once for all runs. A backbone's features have their own cache.
-    if not chosen.backbone and vary not in ("backbone", "image_size", "channels", "preset"):
-        examples = preparing.prepare(examples, chosen, body, None, skip_unreadable)
+    if not sized.backbone and vary not in ("backbone", "image_size", "channels", "preset"):
+        examples = preparing.prepare(examples, sized, body, None, skip_unreadable)
     with files.claimed(folder, wait=False, writes=_is_chief()):
         splits: list[dict[str, Any]] = []
         for seed in range(chosen.seed, chosen.seed + seeds):
@@ -108,14 +108,10 @@ def compare(
             for arm, own_settings in resolved.items():
                 log.info("Pair %d of %d, %s.", len(splits) + 1, seeds, arms[arm])
                 place, must_act = folder / f"seed-{seed}" / arm, arm == "context_agnostic"
-                if must_act and _was_forced_by_flag(place, own_settings):
-                    own_settings = dataclasses.replace(own_settings, within_context=1.0)
-                    pair["plan"] = "forced"
-                run = carry_out(
-                    own_settings, examples, place, body, skip_unreadable, must_act=must_act
-                )
+                own_settings = _as_begun(own_settings, settings | changes[arm], place)
+                run = carry_out(own_settings, examples, place, body, skip_unreadable, must_act)
                 if must_act:
-                    pair.setdefault("plan", "forced" if run.plan.forced else "default")
+                    pair["plan"] = "forced" if run.plan and run.plan.forced else "default"
                 score = evaluate(run, episodes=episodes, baselines=False)
                 pair[arm] = {
                     "score": score.mean,
@@ -157,7 +153,7 @@ def _spelled(value: Any) -> str:
 
 
 def _require_own_folder(folder: Path, arms: Mapping[str, str]) -> None:
-    if (folder / runs.DESCRIPTION).exists():
+    if is_run(folder):
         raise InputError(f"{folder} holds a single run. Choose a new folder for --run.")
     if any(run.name not in arms for run in folder.glob("seed-*/*/")):
         raise InputError(f"{folder} holds a comparison of something else. Choose another --run.")
@@ -182,13 +178,13 @@ def _paired(
     return found
 
 
-def _was_forced_by_flag(place: Path, settings: Settings) -> bool:
-    """Whether this run is from the first release, whose comparisons all set `within_context`."""
-    if settings.within_context is not None or not (place / runs.DESCRIPTION).exists():
-        return False
-    return "erase_context" not in (earlier := runs.Run(place)).description["settings"] and (
-        earlier.settings.within_context == 1
-    )
+def _as_begun(settings: Settings, given: Mapping[str, Any], place: Path) -> Settings:
+    """A run resumes with its stored settings, and a new one follows its arm's earlier runs."""
+    earlier = sorted(filter(is_run, place.parents[1].glob(f"seed-*/{place.name}")))
+    if is_run(place) or not earlier:
+        return with_stored(settings, given, place)
+    by_split = dict.fromkeys(("seed", "queries", "train_ways"), True)
+    return with_stored(settings, {**given, **by_split}, earlier[0])
 
 
 def has_begun(folder: Path) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ca_keras.data import images
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, some
+from ca_keras.errors import InputError, log, some
 from ca_keras.evaluation import pictures
-from ca_keras.training import building, preparing, presets, unused
+from ca_keras.training import building, plan, preparing, presets, unused
 from ca_keras.training.settings import Settings
 
 _MOST_PIXELS_ACROSS = 64
@@ -54,7 +54,9 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
                 "classes": list(part.class_names),
                 "contexts": list(part.main_context.levels) if part.main_context else [],
             }
-        episode = building.training_episodes(settings, parts.train).batch(0)
+        chosen = plan.resolve(settings, parts.train, parts.val)
+        log.info("Context plan: %s", chosen.describe())
+        episode = building.training_episodes(settings, parts.train, chosen).batch(0)
     except InputError as error:
         found["problems"].append(str(error))
         return found

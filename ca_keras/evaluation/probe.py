@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from ca_keras.context.probing import can_read, read_context
+from ca_keras.meta import initialisation
 from ca_keras.training.run import Run
 
 
 def training_features(run: Run) -> np.ndarray:
     """The features of the run's sample of its training examples, as its head reads them."""
-    features = run.learner.features(run.training_sample.inputs())
+    features = initialisation.features(run.learner, run.training_sample.inputs())
     return np.asarray(run.learner.as_head_reads(features))
 
 

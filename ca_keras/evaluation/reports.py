@@ -63,7 +63,7 @@ def _details(trained: Mapping[str, list[Run]], results: Results, metric: str) ->
         "metric": metric,
         "kinds": dict(zip(trained, pictures.COLOURS, strict=False)),
         "plans": [
-            [name, run.settings.seed, run.plan.describe()]
+            [name, run.settings.seed, run.plan.describe() if run.plan else "It was not stored."]
             for name, some in trained.items()
             for run in some
         ],

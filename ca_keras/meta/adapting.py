@@ -5,24 +5,9 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from ca_keras.data.examples import Examples
 from ca_keras.engine.pure_body import PureBody, Weights
-from ca_keras.errors import InputError, some
+from ca_keras.errors import InputError
 from ca_keras.networks import copying
-
-
-def support_targets(support: Examples, regressed: int | None) -> np.ndarray:
-    """The values to regress, or one-hot rows. Examples of the wrong kind are refused."""
-    names = support.class_names
-    if regressed:
-        if support.targets is None or support.targets.shape[1] != regressed:
-            raise InputError(f"This learner regresses, and needs {regressed} target(s).")
-        return support.targets
-    if support.targets is not None:
-        raise InputError("This learner classifies, but the examples have numeric targets.")
-    if len(names) < 2:
-        raise InputError(f"Adapting needs at least 2 classes, and found only {some(names)}.")
-    return np.eye(len(names), dtype=np.float32)[support.labels]
 
 
 def require_finite(values: Sequence[np.ndarray]) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from ca_keras.context.adversary import ContextAdversary
@@ -21,10 +20,9 @@ from ca_keras.episodes.drawing import Batch
 from ca_keras.errors import InputError, log, require_at_least
 from ca_keras.meta import adapting
 from ca_keras.meta.head import Head
+from ca_keras.meta.objective import Objective, support_targets
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying, loading
-
-_VALUES_AT_ONCE = 2**21
 
 
 class Update(NamedTuple):
@@ -83,11 +81,8 @@ class Learner(keras_internals.BuiltModel):
         # Under a mixed policy, only the body's layers compute in 16 bits.
         policy = keras.dtype_policies.get(kwargs.pop("dtype", None) or survey.precision_of(body))
         super().__init__(dtype=policy.variable_dtype, **kwargs)
-        if ways is not None and outputs is not None:
-            raise InputError("Give ways for classification or outputs for regression, not both.")
+        self.objective = Objective(ways, outputs, target_moments, task_loss)
         self.ways, self.regressed = ways, outputs
-        self.target_moments = np.asarray(target_moments, float).reshape(2, -1).tolist()
-        self.task_loss = None if task_loss is None else keras.losses.get(task_loss)
         self.example_shape, self.body = example_shape, body
         self.pure = PureBody(body, example_shape, self.compute_dtype)
         self.runner = TaskRunner(self.pure, execution)
@@ -145,23 +140,9 @@ class Learner(keras_internals.BuiltModel):
 
     # What a subclass uses.
 
-    def example_losses(self, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        """`[tasks, examples]` losses."""
-        if isinstance(self.task_loss, keras.losses.Loss):
-            return self.task_loss.call(targets, outputs)
-        if self.task_loss is not None:
-            return self.task_loss(targets, outputs)
-        if self.regressed:
-            return tf.reduce_mean(tf.square(outputs - targets), axis=-1)
-        return -tf.reduce_sum(targets * tf.nn.log_softmax(outputs), axis=-1)
-
     def mean_loss(self, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         """`[tasks]` losses, in which each class present counts the same whatever its shots."""
-        losses = self.example_losses(targets, outputs)
-        if self.regressed:
-            return tf.reduce_mean(losses, axis=1)
-        shares = 1 / tf.reduce_sum(targets * tf.reduce_sum(targets, 1, keepdims=True), axis=-1)
-        return tf.reduce_sum(losses * shares, axis=1) / tf.reduce_sum(shares, axis=1)
+        return self.objective.mean_loss(targets, outputs)
 
     def accuracy(self, targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         """`[tasks]` shares of examples whose best class is right."""
@@ -197,19 +178,15 @@ class Learner(keras_internals.BuiltModel):
             gradients, state, logs = self.mean_update(data)
             self.outer_step(gradients, state)
         else:
-            logs = self.context_step(self.adversary, data)
+            logs = context_agnostic_step(self, self.adversary, data)
         for tracker in self.trackers:
             tracker.update_state(logs[tracker.name])
         return {tracker.name: tracker.result() for tracker in self.trackers}
 
-    def context_step(self, adversary: ContextAdversary, data: Batch) -> Weights:
-        """The outer step with an adversary. Returns its logs."""
-        return context_agnostic_step(self, adversary, data)
-
     def mean_update(self, data: Batch) -> tuple[Weights, Weights, Weights]:
         """The outer gradients, new state and logs, averaged over the tasks of all replicas."""
         self.pure.require_trainable()
-        tasks, weights = self._tasks(data), self._current_weights()
+        tasks, weights = self._tasks(data), self.current_weights()
 
         def total(phase: int) -> Any:
             update = functools.partial(self._logged_update, phase=phase)
@@ -264,10 +241,9 @@ class Learner(keras_internals.BuiltModel):
             given = None if transductive else statistics
             return self.query_outputs(weights, task.query_inputs, mode, given)
 
-        tasks, weights = self._tasks(data), self._current_weights()
+        tasks, weights = self._tasks(data), self.current_weights()
         results = self.runner.each(("predict", transductive), answer, weights, tasks)
-        mean, deviation = self.target_moments
-        return results * deviation + mean if self.regressed else tf.nn.softmax(results)
+        return self.objective.answers(results)
 
     def test_step(self, data: Batch) -> dict[str, tf.Tensor]:
         """Scores a batch of episodes, for `evaluate` and for `fit`'s validation."""
@@ -284,14 +260,13 @@ class Learner(keras_internals.BuiltModel):
     def adapt(self, support: Examples) -> Predictor:
         """Fine-tunes a copy on a few examples, with any number per class. The learner stays."""
         decoded = support.decoded(self.example_shape)
-        targets = adapting.support_targets(decoded, self.regressed)
-        self._require_ways(targets.shape[1])
-        targets = self._standardised(tf.cast(targets[None], self.compute_dtype))
+        targets = support_targets(decoded, self.regressed)
+        targets = self.objective.standardised(tf.cast(targets[None], self.compute_dtype))
         inputs = tf.cast(decoded.inputs()[None], self.compute_dtype)
-        initial = for_tasks(self._current_weights(), 1)
+        initial = for_tasks(self.current_weights(), 1)
         weights, statistics = self._adapted(initial, inputs, targets, Mode())
         body = adapting.body_with(self.body, self.pure, self.example_shape, weights | statistics)
-        head = self.head.as_layers(weights, self.target_moments, f"{self.body.name}_head")
+        head = self.head.as_layers(weights, self.objective.moments, f"{self.body.name}_head")
         return Predictor(
             adapting.joined(body, self.example_shape, head),
             class_names=None if self.regressed else decoded.class_names,
@@ -299,32 +274,9 @@ class Learner(keras_internals.BuiltModel):
             columns=support.columns,
         )
 
-    def frozen_body(self, inputs: np.ndarray) -> keras.Model:
-        """A copy of the initialisation, whose batch norms hold these inputs' statistics."""
-        weights = for_tasks(self._current_weights(), 1)
-        _, statistics = self.pure(weights, tf.cast(inputs[None], self.compute_dtype), Mode())
-        return adapting.body_with(self.body, self.pure, self.example_shape, statistics)
-
-    def features(self, inputs: np.ndarray) -> np.ndarray:
-        """The initialisation's `[examples, features]`, with these inputs' own batch statistics."""
-        weights, found = for_tasks(self._current_weights(), 1), []
-        # Mixed batches, so that batch norm cannot subtract what one context's examples share.
-        order = np.random.default_rng(0).permutation(len(inputs))
-        for rows in np.array_split(order, min(-(-inputs.size // _VALUES_AT_ONCE), len(order))):
-            batch = tf.cast(inputs[rows][None], self.compute_dtype)
-            found.append(self.pure(weights, batch, Mode())[0][0])
-        return np.concatenate(found)[np.argsort(order)]
-
     def as_head_reads(self, features: tf.Tensor) -> tf.Tensor:
         """The features without what the head ignores, for the adversary and the probe."""
         return self.head.relevant(features)
-
-    def _require_ways(self, found: int) -> None:
-        if self.ways not in (None, found):
-            raise InputError(
-                f"This learner's fixed head has {self.ways} classes, but the task has {found}. "
-                "Train with --head=prototype to take any number."
-            )
 
     def _adapted(
         self, weights: Weights, inputs: tf.Tensor, targets: tf.Tensor, mode: Mode
@@ -339,20 +291,16 @@ class Learner(keras_internals.BuiltModel):
                 f"The body takes inputs of shape {self.example_shape}, but the episodes have "
                 f"{tuple(task.support_inputs.shape[2:])}."
             )
-        self._require_ways(task.support_targets.shape[-1])
         support, support_targets, query, query_targets = (
             tf.cast(field, self.compute_dtype) for field in task[:4]
         )
-        standardised = self._standardised
+        standardised = self.objective.standardised
         return Task(
             support, standardised(support_targets), query, standardised(query_targets), task.seed
         )
 
-    def _standardised(self, targets: tf.Tensor) -> tf.Tensor:
-        mean, deviation = self.target_moments
-        return (targets - mean) / deviation if self.regressed else targets
-
-    def _current_weights(self) -> Weights:
+    def current_weights(self) -> Weights:
+        """The `weights` that every task starts from, without the task axis."""
         return {
             **values_of({**self.named_variables(), **self.pure.frozen}),
             **self.task_constants(),
@@ -397,8 +345,8 @@ class Learner(keras_internals.BuiltModel):
             "body": serialise(self.body),
             "ways": self.ways,
             "outputs": self.regressed,
-            "target_moments": self.target_moments,
-            "task_loss": serialise(self.task_loss),
+            "target_moments": self.objective.moments,
+            "task_loss": serialise(self.objective.loss),
             "adversary": serialise(self.adversary),
             "example_shape": self.example_shape,
             "execution": self.execution,

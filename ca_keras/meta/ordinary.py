@@ -13,6 +13,7 @@ from ca_keras.engine.pure_body import Weights
 from ca_keras.episodes.drawing import Batch
 from ca_keras.meta import adapting
 from ca_keras.meta.head import BIAS, KERNEL, Head
+from ca_keras.meta.objective import moments_of, support_targets
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import copying
 
@@ -90,7 +91,7 @@ class Ordinary:
 
     def adapt(self, support: Examples) -> Predictor:
         """Fine-tunes a copy on a few examples."""
-        targets = adapting.support_targets(support, self._regressed)
+        targets = support_targets(support, self._regressed)
         columns, rate = self._columns(support.class_names), self.rate or None
         values, head = self._fine_tuned(support.inputs(), targets, columns, rate)
         adapting.require_finite([*values, *head.values()])
@@ -155,12 +156,6 @@ class Ordinary:
 
     def _standardised(self, targets: tf.Tensor) -> tf.Tensor:
         return (targets - self._moments[0]) / self._moments[1]
-
-
-def moments_of(targets: np.ndarray) -> list[np.ndarray]:
-    """The means and deviations that standardise `[examples, outputs]` targets."""
-    deviation = targets.std(axis=0)
-    return [targets.mean(axis=0), np.where(deviation, deviation, 1)]
 
 
 def _rows(features: tf.Tensor) -> tf.Tensor:

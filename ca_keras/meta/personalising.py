@@ -9,7 +9,7 @@ from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
 from ca_keras.episodes.drawing import Batch
 from ca_keras.errors import InputError, some
-from ca_keras.meta import adapting, profilers
+from ca_keras.meta import adapting, initialisation, profilers
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.predictor import Predictor
 
@@ -19,7 +19,7 @@ _SHRINKAGE = 0.3
 _EVEN = 0.1
 # The most axes that are fitted, that tell classes apart, and that only tell people apart.
 _FITTED_AXES, _CLASS_AXES, _PERSONAL_AXES = 768, 96, 13
-_MOST_EXAMPLES, _NORMED_EXAMPLES, _VALUES_AT_ONCE = 20_000, 256, 2**21
+_MOST_EXAMPLES, _NORMED_EXAMPLES = 20_000, 256
 
 
 class Personaliser:
@@ -39,7 +39,7 @@ class Personaliser:
             raise InputError("This run regresses, so it has no classes. Drop --keep_classes.")
         self.class_names, self._shape = train.class_names, learner.example_shape
         order = np.random.default_rng(0).permutation(len(train))
-        self._body = learner.frozen_body(train.inputs(order[:_NORMED_EXAMPLES]))
+        self._body = initialisation.frozen_body(learner, train.inputs(order[:_NORMED_EXAMPLES]))
         train = train.at_most(_MOST_EXAMPLES)
         self._axes, means, between = _fitted(self._features(train), train.labels, _cells(train))
         if others is not None:  # The body and the axes make the training people look too alike.
@@ -103,7 +103,8 @@ class Personaliser:
         return self._features(examples) @ self._axes[:-1] + self._axes[-1]
 
     def _features(self, examples: Examples) -> np.ndarray:
-        count = min(1 + len(examples) * int(np.prod(self._shape)) // _VALUES_AT_ONCE, len(examples))
+        values = len(examples) * int(np.prod(self._shape))
+        count = min(1 + values // initialisation.VALUES_AT_ONCE, len(examples))
         batches = np.array_split(np.arange(len(examples)), count)
         found = [self._body(examples.inputs(rows), training=False) for rows in batches]
         return np.concatenate(found).reshape(len(examples), -1).astype(np.float32)

@@ -83,7 +83,7 @@ class Prototypes(Learner):
         """As for any learner. A regressor can also make profiles, unless it has batch norms."""
         predictor = super().adapt(support)
         if self.regressed and not self.pure.statistics:
-            mean, deviation = np.asarray(self.target_moments)
+            mean, deviation = np.asarray(self.objective.moments)
             start = np.vstack([self.head.kernel * deviation, self.head.bias * deviation + mean])
             predictor.profiler = profilers.MeanError(self.pure.width, self.regressed)
             predictor.profiler.set_weights([start, self.gain.numpy()])

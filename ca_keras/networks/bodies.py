@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras import layers
 
-from ca_keras import algebra
 from ca_keras.errors import InputError
 
 
@@ -84,21 +83,15 @@ def mlp(sample: np.ndarray, width: int = 64) -> keras.Model:
     )
 
 
-def linear(
-    sample: np.ndarray, labels: np.ndarray | None = None, overall: bool = False
-) -> keras.Model:
-    """A linear map of features that are centred like the sample.
-
-    It starts as the identity or, given the sample's classes, as their `algebra.class_whitening`.
-    That carries over to unseen classes better than gradient steps do.
-    """
+def linear(sample: np.ndarray, start: np.ndarray | None = None) -> keras.Model:
+    """A linear map of features that are centred like the sample. It starts as this matrix, or I."""
     rows = sample.reshape(len(sample), -1)
     variance = [float(rows.var(axis=0).mean()) or 1.0] * rows.shape[1]
     dense = layers.Dense(rows.shape[1], kernel_initializer="identity")
     inputs = keras.Input(sample.shape[1:])
     body = keras.Sequential([inputs, *_standardising(rows, variance), dense], name="linear")
-    if labels is not None:
-        dense.kernel.assign(algebra.class_whitening(rows, labels, overall))
+    if start is not None:
+        dense.kernel.assign(start)
     return body
 
 

@@ -31,7 +31,7 @@ def staging(to: str, versioned: bool) -> Iterator[Path]:
     if tf.io.gfile.exists(posixpath.join(to, metadata.GRAPH)):
         raise InputError(f"{to} already is one exported version. Give --to the folder above it.")
     parent = None if "://" in to else Path(to) if versioned else Path(to).parent
-    with files.needing_room(parent or tempfile.gettempdir()):
+    with files.writing(parent or tempfile.gettempdir()):
         if parent is not None:
             parent.mkdir(parents=True, exist_ok=True)
             _clear_abandoned(parent)

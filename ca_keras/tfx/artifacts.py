@@ -23,7 +23,8 @@ class _Recipe(TypedDict):
 def keep(folder: Path, recipe: dict[str, Any], serving_model_dir: str) -> None:
     """Stores a run or a catalogue in the model's artifact, outside what Pusher copies."""
     files.write_json(folder / _RECIPE, {"format_version": FORMAT_VERSION, "recipe": recipe})
-    copy_tree(str(folder), _beside(serving_model_dir))
+    with files.writing(target := _beside(serving_model_dir)):
+        copy_tree(str(folder), target)
 
 
 def fetch(base_model: str, recipe: dict[str, Any], to: Path) -> None:

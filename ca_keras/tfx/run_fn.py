@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras import devices
+from ca_keras import devices, files
 from ca_keras.catalog.catalog import Catalog
 from ca_keras.context import eraser_layers
 from ca_keras.data import notices
@@ -23,6 +23,7 @@ from ca_keras.serving import for_evaluator
 from ca_keras.serving.exporting import export
 from ca_keras.serving.predicting import predict
 from ca_keras.tfx import artifacts
+from ca_keras.training import copies
 from ca_keras.training.run import Run
 from ca_keras.training.trainer import train
 
@@ -99,6 +100,7 @@ def tfx_run_fn(fn_args: Any) -> None:
             support = support or _few_of(examples, config.support_per_class)
             model = run.adapt(support, **config.skipping)
             model.save(folder / "predictor.keras")
+            copies.drop_examples(folder)
             names = list(model.class_names or ())
         _warn_of_numbers(names, config.label_key)
         options: dict[str, Any] = {"top_k": config.top_k, "image_key": config.image_key}
@@ -140,7 +142,9 @@ def _run(config: _Config, examples: Examples, steps: int | None, folder: Path, b
     if base.exists():
         earlier = Run(base)
         body = earlier.learner.body
-        body = eraser_layers.taken_from(body) if earlier.plan.erase_context else body
+        body = (
+            eraser_layers.taken_from(body) if earlier.plan and earlier.plan.erase_context else body
+        )
     return train(examples, folder, body=body, **settings)
 
 
@@ -174,9 +178,10 @@ def _score(model: Catalog | Predictor, config: _Config, patterns: list[str], log
         log.warning("Passed over eval_files. %s", error)
         return
     log.info("Accuracy on %d examples of eval_files: %.3f.", found["photos"], found["accuracy"])
-    tf.io.gfile.makedirs(logs)
-    with tf.io.gfile.GFile(posixpath.join(logs, "evaluation.json"), "w") as file:
-        json.dump(found, file, indent=1)
+    with files.writing(logs):
+        tf.io.gfile.makedirs(logs)
+        with tf.io.gfile.GFile(posixpath.join(logs, "evaluation.json"), "w") as file:
+            json.dump(found, file, indent=1)
 
 
 def _accuracy(predictor: Predictor, examples: Examples) -> dict[str, Any]:

@@ -1,27 +1,26 @@
 """From settings to a learner and its episodes."""
 
 import contextlib
-import dataclasses
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
-from ca_keras.context import across, diagnosing, eraser_layers, within
+from ca_keras.context import across, eraser_layers, erasing, within
 from ca_keras.context.adversary import ContextAdversary
-from ca_keras.context.plan import Plan, resolve
 from ca_keras.data.examples import Examples
 from ca_keras.episodes.drawing import Episodes
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.maml import MAML
 from ca_keras.meta.maml_plus_plus import MAMLPlusPlus
-from ca_keras.meta.ordinary import moments_of
+from ca_keras.meta.objective import moments_of
 from ca_keras.meta.prototypes import Prototypes
 from ca_keras.meta.reptile import Reptile
 from ca_keras.networks import bodies, signals, video
-from ca_keras.training import context_tasks
+from ca_keras.training import context_tasks, whitening
+from ca_keras.training.plan import Plan
 from ca_keras.training.settings import Settings
 
 # Queries per class in validation and test episodes, whatever training uses.
@@ -29,30 +28,11 @@ MOST_SCORED_QUERIES = 5
 LEARNERS = {"maml": MAML, "maml++": MAMLPlusPlus, "reptile": Reptile, "prototypes": Prototypes}
 
 
-@dataclasses.dataclass(frozen=True)
-class Classes:
-    """What a learner is made of, for trying a variant of a method.
-
-    Attributes:
-        learner: Stands in for the class that the settings name, and takes its arguments.
-        adversary: The adversary's class.
-        watch: Measures the learner at each validation. Its figures join the run's history.
-    """
-
-    learner: Callable[..., Learner] | None = None
-    adversary: type[ContextAdversary] = ContextAdversary
-    watch: Callable[[Learner], dict[str, float]] = lambda _: {}
-
-
-STOCK = Classes()
-
-
 def new_learner(
     settings: Settings,
     train: Examples,
     plan: Plan,
     body: keras.Model | None = None,
-    classes: Classes = STOCK,
     validation: Examples | None = None,
 ) -> Learner:
     """A learner whose initial weights depend only on the seed and the data, or are `body`'s."""
@@ -67,7 +47,7 @@ def new_learner(
     elif s.head == "fixed":
         arguments["ways"] = s.ways
     if plan.context_weight:
-        arguments["adversary"] = classes.adversary.of(
+        arguments["adversary"] = ContextAdversary.of(
             train, weight=plan.context_weight, steps=s.context_steps, batch_size=s.context_batch
         )
     if s.learner == "reptile":
@@ -76,21 +56,18 @@ def new_learner(
         arguments["first_order"] = s.first_order
     if s.learner in ("maml++", "reptile"):
         arguments["iterations"] = s.iterations
+    erasure = eraser_layers.of_inputs(train) if plan.erase_context else None
     with _seeded(s.seed):
-        body = _new_body(s, train, plan, validation) if body is None else body
-        body = eraser_layers.added_to(body, train) if plan.erase_context else body
-        learner = (classes.learner or LEARNERS[s.learner])(body, **arguments)
+        body = _new_body(s, train, validation, erasure) if body is None else body
+        body = eraser_layers.added_to(body, train, erasure) if plan.erase_context else body
+        learner = LEARNERS[s.learner](body, **arguments)
     optimiser = keras.optimizers.SGD if s.learner == "reptile" else keras.optimizers.Adam
     learner.compile(optimiser(_outer_rate(s)))
     return learner
 
 
-def training_episodes(settings: Settings, train: Examples, plan: Plan | None = None) -> Episodes:
-    """The episodes to learn from. Without a plan, one is resolved and printed."""
-    s = settings
-    if plan is None:
-        plan = resolve(s, train)
-        plan.announce()
+def training_episodes(s: Settings, train: Examples, plan: Plan) -> Episodes:
+    """The episodes to learn from."""
     return Episodes(
         train,
         ways=s.ways_in_training,
@@ -128,18 +105,22 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
     return Episodes(examples, **{"queries": queries, **values})
 
 
-def _new_body(s: Settings, train: Examples, plan: Plan, validation: Examples | None) -> keras.Model:
+def _new_body(
+    s: Settings, train: Examples, validation: Examples | None, erasure: erasing.Erasure | None
+) -> keras.Model:
     if s.network == "temporal":
         return signals.temporal(train.inputs(slice(None, None, 1 + len(train) // 4000)), s.filters)
     if s.network in ("mlp", "linear"):
         rows = slice(None, None, 1 + len(train) // 20_000)
+        inputs = train.inputs(rows)
         if s.network == "mlp":
-            return bodies.mlp(train.inputs(rows), s.filters)
-        classes = train.labels[rows] if train.targets is None else None
-        overall = False
-        if classes is not None and validation is not None:
-            overall = diagnosing.favours_overall_whitening(train, validation, plan.erase_context)
-        return bodies.linear(train.inputs(rows), classes, overall)
+            return bodies.mlp(inputs, s.filters)
+        if train.targets is not None:
+            return bodies.linear(inputs)
+        flat = inputs.reshape(len(inputs), -1)
+        return bodies.linear(
+            inputs, whitening.choose(flat, train.labels[rows], validation, erasure)
+        )
     if s.network == "resnet18_tcn":
         return video.resnet18_tcn(train.input_shape, s.filters)
     if s.network == "strokes":

@@ -1,8 +1,9 @@
-"""Noticing that a run is being resumed with anything but what it was trained with."""
+"""Resuming a run with what it was trained with, and noticing anything else."""
 
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,11 +13,12 @@ from ca_keras.context import probing
 from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.data.splits import Split
-from ca_keras.errors import InputError, log
+from ca_keras.errors import InputError, log, some
 from ca_keras.meta.learner import Learner
-from ca_keras.networks import backbones, precision
+from ca_keras.networks import precision
 from ca_keras.networks.identity import weights_digest
 from ca_keras.training import checkpoints
+from ca_keras.training.description import Description, is_run
 from ca_keras.training.run import Run
 from ca_keras.training.settings import Settings
 
@@ -25,6 +27,18 @@ _FREE_SETTINGS = "iterations", "execution"
 _ROUNDING = 0.02
 # Entries of a Keras configuration that say what things are called, or how weights start.
 _INCIDENTAL = ("name", "module", "_id", "initializer", "seed", "_config", "_layers")
+
+
+def with_stored(settings: Settings, given: Mapping[str, Any], folder: Path) -> Settings:
+    """The settings, with those of any run in the folder in place of all that were not given."""
+    if not is_run(folder):
+        return settings
+    stored = dataclasses.asdict(Description.read(folder).settings).items()
+    kept = {n: v for n, v in stored if given.get(n) is None and v != getattr(settings, n)}
+    if kept:
+        named = some((f"{name}={value!r}" for name, value in kept.items()), 12)
+        log.warning("Using the stored settings of %s, unlike a new run: %s.", folder, named)
+    return dataclasses.replace(settings, **kept)
 
 
 def require_same_settings(run: Run, settings: Settings) -> None:
@@ -46,22 +60,24 @@ def digests(
     return found
 
 
-def require_same_inputs(run: Run, now: Mapping[str, Any], learner: Learner, parts: Split) -> None:
+def require_same_inputs(
+    run: Run, now: Description, learner: Learner, parts: Split, backbone: keras.Model | None
+) -> None:
     """Refuses other data, another backbone or another body than those in the run's description."""
     stored = run.description
-    old, new = stored.get("digests", {}), now["digests"]
+    old, new = stored.digests, now.digests
     changed = [
-        f"the data's {name} changed" + f" from {was} to {now['data'][name]}" * isinstance(was, int)
-        for name, was in stored["data"].items()
-        if was != now["data"].get(name, was) and name != "network"
+        f"the data's {name} changed" + f" from {was} to {now.data[name]}" * isinstance(was, int)
+        for name, was in stored.data.items()
+        if was != now.data.get(name, was) and name != "network"
     ]
     names = [name for name in ("photos", "backbone") if name in old]
     _refuse(run, changed or [f"the {name} changed" for name in names if old[name] != new.get(name)])
-    if run.settings.backbone and not _has_same_features(run, parts):
+    if backbone is not None and not _has_same_features(run, parts, backbone):
         _refuse(run, ["the backbone gives other features, so it or the photos changed"])
     is_own = "body" in old or "body" in new
-    if stored["data"].get("network") != now["data"]["network"] or (
-        is_own and not _has_same_layers(stored["learner"], now["learner"])
+    if stored.data.get("network") != now.data["network"] or (
+        is_own and not _has_same_layers(stored.learner, now.learner)
     ):
         _refuse(run, ["the body's layers changed"])
     if is_own and not checkpoints.has_same_frozen_weights(run.path, learner):
@@ -83,13 +99,13 @@ def _refuse(run: Run, changes: list[str]) -> None:
         )
 
 
-def _has_same_features(run: Run, parts: Split) -> bool:
+def _has_same_features(run: Run, parts: Split, backbone: keras.Model) -> bool:
     """Tells apart backbones with equal weights, and serves runs that stored no digests."""
     try:
         stored = run.test_examples, run.training_sample
     except InputError:
         return True
-    share = precision.ROUNDING if str(run.settings.backbone).endswith(backbones.FAST) else _ROUNDING
+    share = precision.rounding(backbone, _ROUNDING)
     for old, new in zip(stored, (parts.test, probing.sample_of(parts.train)), strict=True):
         if (len(old), old.input_shape) != (len(new), new.input_shape):
             return False

@@ -13,6 +13,7 @@ from ca_keras import files
 from ca_keras.context import eraser_layers
 from ca_keras.errors import InputError, log, quietly, some
 from ca_keras.meta.learner import Learner
+from ca_keras.training import run_migrations
 
 BEST = "best.npz"
 
@@ -84,8 +85,7 @@ def restore(
 ) -> Progress | None:
     """Gives a learner the state that `read_latest` finds. None if there is no checkpoint."""
     state = {n: v for n, v in _state(learner).items() if optimiser or n.startswith("weight")}
-    # Early runs did not store the statistics of a batch norm that is never called to train.
-    spared = {f"weight/{n}" for n, v in learner.pure.frozen.items() if v.name.startswith("moving_")}
+    spared = {f"weight/{name}" for name in run_migrations.optional_weights(learner)}
     needed = {name: variable for name, variable in state.items() if name not in spared}
     arrays, progress = read_latest(folder, best=best, needed=needed)
     for name in state.keys() & arrays.keys():

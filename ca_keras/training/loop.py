@@ -1,11 +1,12 @@
 """The training loop: steps, validation, logs, checkpoints and signals."""
 
 import contextlib
+import functools
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
@@ -15,7 +16,7 @@ from ca_keras import progress as bars
 from ca_keras.context import eraser_layers
 from ca_keras.episodes.drawing import Episodes
 from ca_keras.errors import InputError, log
-from ca_keras.meta import scoring
+from ca_keras.meta import initialisation, scoring
 from ca_keras.meta.learner import Learner
 from ca_keras.training import checkpoints
 from ca_keras.training.checkpoints import Progress
@@ -34,10 +35,9 @@ class Loop:
         learner: Learner,
         progress: Progress,
         validation: Episodes,
-        watch: Callable[[Learner], dict[str, float]] = lambda _: {},
     ) -> None:
         self.folder, self.settings, self.learner = folder, settings, learner
-        self.progress, self.validation, self.watch = progress, validation, watch
+        self.progress, self.validation = progress, validation
         self.strategy = learner.distribute_strategy
         self.is_chief = self.strategy.extended.should_checkpoint
         self._saved_at = time.monotonic()
@@ -54,9 +54,10 @@ class Loop:
             logs = self.strategy.run(self.learner.train_step, (next(batches),))
             return self.strategy.experimental_local_results(logs)[0]
 
+        features = functools.partial(initialisation.features, self.learner)
         compiling_steps = {done.step, *self.learner.phase_starts()}
         if not done.step and self.settings.is_over_features:
-            self._validate({})  # The untouched features are a candidate for the best checkpoint.
+            self.validate({})  # The untouched features are a candidate for the best checkpoint.
         elif not done.step:
             self._save()
         with _deferred_signals() as signals, bars.bar("Training", last, "it", done.step) as bar:
@@ -74,9 +75,9 @@ class Loop:
                 bar.update()
                 is_validated = done.step % self.settings.validate_every == 0 or done.step == last
                 if erases and (is_validated or done.step % eraser_layers.REFIT_EVERY == 0):
-                    eraser_layers.refit(self.learner.body, self.learner.features, episodes.examples)
+                    eraser_layers.refit(self.learner.body, features, episodes.examples)
                 if is_validated:
-                    self._validate({name: float(value) for name, value in logs.items()})
+                    self.validate({name: float(value) for name, value in logs.items()})
                     bar.set_postfix(done.history[-1] if done.history else {}, refresh=False)
                 elif time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
                     self._save()
@@ -85,7 +86,8 @@ class Loop:
                 log.warning("Stopped at step %d. The same command resumes.", done.step)
         self._require_workers_agree()  # The others wait here for the chief's last checkpoint.
 
-    def _validate(self, logs: dict[str, float]) -> None:
+    def validate(self, logs: dict[str, float]) -> None:
+        """Scores the learner, adds that and the logs to the history, and saves."""
         self.learner.reset_metrics()
         if not self.is_chief:
             return
@@ -93,14 +95,14 @@ class Loop:
         found = scoring.score(self.learner, self.validation, self.settings.validation_episodes)
         if not math.isfinite(found.mean):
             raise checkpoints.divergence(done.step)
-        entry = {"step": done.step, "validation": found.mean, **logs, **self.watch(self.learner)}
+        entry = {"step": done.step, "validation": found.mean, **logs}
         sign = -1 if self.learner.regressed else 1
         is_best = done.best is None or sign * found.mean >= sign * done.best["validation"]
         done.history.append(entry)
         done.best = entry if is_best else done.best
         self._save(is_best)
         with (
-            files.needing_room(place := self.folder / "logs"),
+            files.writing(place := self.folder / "logs"),
             contextlib.closing(tf.summary.create_file_writer(str(place))) as writer,
             writer.as_default(done.step),
         ):

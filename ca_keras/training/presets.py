@@ -1,18 +1,16 @@
 """Presets: the settings that suit a kind of data, a named source and a learner."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from ca_keras.context import plan
 from ca_keras.data.examples import Examples
+from ca_keras.datasets.registry import preset_of
+from ca_keras.datasets.source import Values
 from ca_keras.errors import InputError, log, require_choice
 from ca_keras.networks import signals
-from ca_keras.training import context_tasks, preparing, unused
+from ca_keras.training import context_tasks, plan, preparing, unused
 from ca_keras.training.settings import Settings
-
-Values = dict[str, Any]
 
 _LEARNERS: dict[str, Values] = {
     "maml": {},
@@ -28,24 +26,10 @@ _LEARNERS: dict[str, Values] = {
         "meta_batch": 2,
     },
 }
-_HANDWRITING: Values = {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
-OMNIGLOT: Values = {"network": "strokes", "train_ways": 30, "queries": 2, "meta_batch": 2}
-OMNIGLOT |= {"iterations": 5000, "inner_steps": 1, "first_order": True}
-_PHOTOS: Values = {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift")}
-_PHOTOS |= {"first_order": True, "iterations": 5000, "validate_every": 1000}
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
 # So short a run would spend longer on compiling than it saves.
-SIGNALS: Values = {"network": "temporal", "execution": "graph", "iterations": 300}
-SIGNALS |= {"validate_every": 50, "validation_episodes": 40, "outer_rate": 1e-3}
-_SOURCES: dict[str, Values] = {
-    "glyphs": {**_HANDWRITING, "augment": (), "filters": 32, "iterations": 600},
-    "omniglot": {**_HANDWRITING, "iterations": 8000, "validate_every": 1000},
-    "mini_imagenet": _PHOTOS,
-    "cub": _PHOTOS,
-    "grocery": _PHOTOS,
-    "energy": {"shots": 20, "queries": 40, "iterations": 600, "validate_every": 100},
-    "calories": {"filters": 4, "shots": 4, "queries": 4, "meta_batch": 2, "iterations": 200},
-}
+_SIGNALS: Values = {"network": "temporal", "execution": "graph", "iterations": 300}
+_SIGNALS |= {"validate_every": 50, "validation_episodes": 40, "outer_rate": 1e-3}
 
 
 def resolve(examples: Examples, given: Values) -> Settings:
@@ -112,14 +96,12 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         rank = len(examples.input_shape)
         values["network"] = {3: "conv4", 4: "resnet18_tcn"}.get(rank, "mlp")
     if signals.is_signal(examples.input_shape):
-        values |= {n: v for n, v in SIGNALS.items() if n not in _LEARNERS[asked.learner]}
+        values |= {n: v for n, v in _SIGNALS.items() if n not in _LEARNERS[asked.learner]}
         if examples.targets is not None and asked.learner != "reptile":
             del values["outer_rate"]  # A regressor's heads start at zero, and have further to go.
     if asked.task == "context" and examples.targets is None:
         values |= _for_context_tasks(examples, asked, values.get("queries", asked.queries))
-    values |= _SOURCES.get(examples.source, {})
-    if examples.source == "omniglot":
-        values |= _for_omniglot(asked)
+    values |= _for_source(examples, asked)
     if values.get("network") == "resnet18_tcn":
         values |= {"execution": "graph", "augment": ("shift", "tilt"), "validation_episodes": 20}
     if asked.backbone:
@@ -130,19 +112,24 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
     return values
 
 
-def _for_omniglot(asked: Settings) -> Values:
-    """Episodes of many classes, where the learner and its head allow them."""
+def _for_source(examples: Examples, asked: Settings) -> Values:
+    preset = preset_of(examples.source)
+    values = preset.always | preset.by_learner.get(asked.learner, {})
     is_tied = asked.learner == "reptile" or asked.head == "fixed" or asked.preset == "paper"
-    if is_tied or asked.backbone:
-        return {} if asked.learner == "maml" else {"iterations": 4000}  # Their steps cost more.
-    return OMNIGLOT | {"train_ways": max(OMNIGLOT["train_ways"], asked.ways)}
+    if is_tied or asked.backbone or not preset.many_ways:
+        return values
+    return (
+        values | preset.many_ways | {"train_ways": max(preset.many_ways["train_ways"], asked.ways)}
+    )
 
 
 def _paper(examples: Examples, asked: Settings) -> Values:
     """The reference settings of each learner, and the literal adversary of Perrett et al."""
     if asked.learner == "prototypes":
         raise InputError("Perrett et al. give no settings for prototypes. Drop --preset=paper.")
-    values: Values = {"head": "fixed", **plan.PAPER}
+    source = preset_of(examples.source)
+    # They draw episodes as usual, and leave the contexts to the adversary.
+    values: Values = {"head": "fixed", "within_context": 0.0, "context_weight": 1.0}
     values |= {"validate_every": 500, "augment": (), "inner_steps": 5, "first_order": False}
     if asked.learner != "reptile":
         values |= {
@@ -150,14 +137,8 @@ def _paper(examples: Examples, asked: Settings) -> Values:
             "schedule": "constant" if asked.learner == "maml" else "cosine",
         }
     if examples.targets is not None:
-        values |= {"inner_steps": 10, "context_steps": 1}
-        if examples.source == "calories":
-            values |= {"filters": 64, "image_size": 224, "augment": ("shift", "tilt")}
-            values |= {"shots": 2, "queries": 2, "inner_batch": 2, "context_batch": 2}
-            values |= {"meta_batch": 1, "iterations": 10_000}
-        return values
-    if examples.source in ("mini_imagenet", "cub", "grocery"):
-        values |= {"network": "conv4_pool", "filters": 48, "image_size": 84, "context_steps": 2}
+        return values | {"inner_steps": 10, "context_steps": 1} | source.paper
+    if source.are_photos:
         reptile: Values = {"inner_steps": 8, "queries": 15 - min(asked.shots, 14)}
         by_learner: dict[str, Values] = {
             "maml": {"meta_batch": 4, "inner_rate": 0.05, "queries": 15, "test_steps": 10},
@@ -178,4 +159,4 @@ def _paper(examples: Examples, asked: Settings) -> Values:
     values["iterations"] = {"maml": 60_000, "maml++": 50_000, "reptile": 100_000}[asked.learner]
     if asked.learner == "reptile":
         values |= {"meta_batch": 5, "test_steps": 50}
-    return values | by_learner[asked.learner]
+    return values | source.paper | by_learner[asked.learner]

@@ -103,7 +103,7 @@ class Settings:
     erase_context: bool | None = _setting(
         None,
         "Removes from the features all that a linear model could read the contexts from. By "
-        "default on for a backbone's features and for table rows, if validation shows a gain.",
+        "default on for a backbone's features and for table rows, if the labels show a shortcut.",
     )
     across_contexts: bool = _setting(
         False, "Validates and tests with support from one context and queries from the others."

@@ -19,7 +19,9 @@ def announce(
     """Prints one line for each given setting that changes nothing."""
     s, named = settings, set()
     # A named source of video is read at `image_size`, and a backbone may be built at it.
-    is_sized = not (examples.is_encoded or s.backbone or examples.source == "calories")
+    is_sized = not (
+        examples.is_encoded or s.backbone or (examples.source and len(examples.input_shape) == 4)
+    )
     has_own_size = not s.backbone and body is not None and declared_shape(body) is not None
     cases = [
         (OF_INNER_STEPS, s.learner == "prototypes", "prototypes adapt without gradient steps"),

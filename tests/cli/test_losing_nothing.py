@@ -1,9 +1,11 @@
 """No traceback and no lost work: damaged files, full disks and outputs that name an input."""
 
 import contextlib
+import errno
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -62,6 +64,15 @@ def link(source, name, kind=os.symlink):
 
 def room_for(size):
     return lambda: helpers.room_for(size)
+
+
+def refusing(code):
+    """Root may write anywhere, so the system's refusal of a new folder is played."""
+
+    def mkdir(path, *_):
+        raise OSError(code, os.strerror(code), str(path))
+
+    return lambda: mock.patch("os.mkdir", mkdir)
 
 
 def slow(*row):
@@ -129,6 +140,12 @@ MISHAPS = [
     (None, f"{TRAIN} --run=comparison", "other files"),
     (None, TRAIN.replace("train", "compare", 1) + " --run=catalog", "other files"),
     (None, "demo --out=maml", "other files"),
+    # A place that cannot be written.
+    (refusing(errno.EROFS), f"{PREDICT} few --csv=a.csv", "a.csv cannot be written: its disk is"),
+    (refusing(errno.EACCES), f"{PREDICT} few --csv=a.csv", "a.csv cannot be written: you lack"),
+    (refusing(errno.EROFS), f"{ADAPT} --model=m.keras", "m.keras cannot be written"),
+    (refusing(errno.EROFS), f"{TRAIN} --run=new", "new cannot be written"),
+    (refusing(errno.EACCES), "export --model=predictor.keras --to=new", "new cannot be written"),
     # A full disk.
     (room_for(100), f"{PREDICT} few --csv=answers.csv", NO_ROOM),
     (room_for(1000), f"{ADAPT} --model=predictor.keras", NO_ROOM),

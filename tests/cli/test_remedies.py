@@ -10,7 +10,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.cli import main
-from ca_keras.training import building, preparing, presets
+from ca_keras.training import building, plan, preparing, presets
 from tests import helpers
 
 QUICK = "--network=mlp --iterations=1 --validation_episodes=2 --image_size=8 --execution=graph"
@@ -30,7 +30,7 @@ def grid(classes, cameras, photos, **columns):
 def can_train(examples, given):
     settings = presets.resolve(examples, given)
     parts = preparing.checked_split(examples, settings)
-    episodes = building.training_episodes(settings, parts.train)
+    episodes = building.training_episodes(settings, parts.train, plan.Plan())
     scored = (building.scored_episodes(settings, part) for part in (parts.val, parts.test))
     return all(len(some.batch(0)["seed"]) for some in (episodes, *scored))
 

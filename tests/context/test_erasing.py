@@ -1,12 +1,15 @@
 import logging
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.context import diagnosing, erasing, plan, probing
+from ca_keras import algebra
+from ca_keras.context import erasing, probing
 from ca_keras.data.contexts import Context
-from ca_keras.training import checkpoints
+from ca_keras.meta import initialisation
+from ca_keras.training import checkpoints, plan, whitening
 from tests import helpers
 
 QUICK = {"iterations": 2, "validation_episodes": 4, "execution": "graph"}
@@ -39,17 +42,11 @@ def test_a_feature_that_was_rarely_active_does_not_throw_a_new_example_far_off()
 
 
 @pytest.mark.parametrize(
-    ("data", "erases", "words"),
-    [
-        ({}, True, "counts as a shortcut"),
-        ({"shift": 0}, False, "counts as no shortcut"),
-        ({"crossed": False}, False, "Validation cannot judge"),
-    ],
+    ("data", "erases"), [({}, True), ({"shift": 0}, False), ({"crossed": False}, False)]
 )
-def test_validation_decides_or_says_that_it_cannot(data, erases, words):
+def test_vectors_are_erased_if_they_show_a_context_that_is_no_part_of_the_class(data, erases):
     parts = ca.split(helpers.vectors(**data))
-    found = plan.resolve(ca.Settings(), parts.train, parts.val)
-    assert (found.erase_context, words in found.describe()) == (erases, True)
+    assert plan.resolve(ca.Settings(), parts.train, parts.val).erase_context == erases
     assert plan.resolve(ca.Settings(erase_context=True), parts.train, parts.val).erase_context
 
 
@@ -64,7 +61,14 @@ def test_what_dominates_training_is_damped_only_where_it_misleads(is_shortcut):
         inputs[:, :3] += rng.normal(0, 8, (40, 3))[labels]
     examples = ca.Examples.from_arrays(inputs, labels)
     train, validation = examples.take(labels < 20), examples.take(labels >= 20)
-    assert diagnosing.favours_overall_whitening(train, validation, erases=False) == is_shortcut
+    chosen = whitening.choose(train.inputs(), train.labels, validation)
+    assert np.allclose(chosen, algebra.class_whitening(train.inputs(), train.labels)) != is_shortcut
+
+
+def test_a_run_fits_its_whitening_once(tmp_path):
+    with mock.patch.object(algebra, "within_classes", wraps=algebra.within_classes) as fit:
+        ca.train(helpers.vectors(), tmp_path, network="linear", **QUICK)
+    assert fit.call_count == 1
 
 
 def test_an_erased_run_ignores_the_camera_and_so_does_its_saved_predictor(tmp_path):
@@ -91,7 +95,10 @@ def test_a_bodys_features_are_erased_as_they_move_and_resuming_is_exact(tmp_path
     ca.train(examples, tmp_path / "parts", **settings)
     helpers.assert_same(*(checkpoints.read_latest(tmp_path / n)[0] for n in ("whole", "parts")))
     sample = probing.sample_of(ca.split(examples, per_class=4).train, 1000)
-    features, codes = whole.learner.features(sample.inputs()), sample.contexts[0].codes
+    features, codes = (
+        initialisation.features(whole.learner, sample.inputs()),
+        sample.contexts[0].codes,
+    )
     means = [features[codes == code].mean(axis=0) for code in np.unique(codes)]
     assert np.std(means, axis=0).max() < 1e-3 * features.std()
     assert ca.verify(ca.export(whole.adapt(sample), tmp_path / "served")["path"])["ok"]

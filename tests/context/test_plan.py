@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.context import plan, probing
-from ca_keras.training import building
+from ca_keras.training import building, plan, run_migrations
 from tests import helpers
 
 
@@ -35,22 +34,12 @@ def test_a_run_prints_stores_and_reports_its_plan_and_resumes_with_it(
 
 
 @pytest.mark.parametrize(
-    ("count", "width", "given", "is_exact"),
-    [
-        (400, 8, {}, True),
-        (1600, 8, {}, True),
-        (2400, 8, {}, False),
-        (2400, 8, {"within_context": 0.5}, True),
-        (120, 100_000, {}, True),  # So wide that the probe read just what was stored.
-    ],
+    ("within", "swap", "is_known"),
+    [(None, None, False), (None, 0.5, False), (1.0, None, False), (0.0, None, True), (1, 1, True)],
 )
-def test_a_plan_is_recovered_from_the_sample_or_called_an_estimate(count, width, given, is_exact):
-    train = tinted(count).with_inputs(np.tile(tinted(count).store, width // 8))
-    settings = ca.Settings(**given)
-    found, true = plan.recover(settings, probing.sample_of(train)), plan.resolve(settings, train)
-    assert (found == true) == is_exact
-    assert found.estimated == ("estimate" in found.describe()) != is_exact
-    assert found.within_context == true.within_context
+def test_a_run_that_stored_no_plan_has_one_if_its_settings_fixed_it(within, swap, is_known):
+    found = run_migrations.upgrade({"settings": {"within_context": within, "swap_context": swap}})
+    assert (found["plan"] is not None) == is_known
 
 
 def test_stored_runs_open_with_their_plans():
@@ -83,21 +72,8 @@ def test_labels_alone_show_a_shortcut_that_no_linear_model_reads(is_shuffled):
     assert (found.within_context, found.swap_context) == ((0, 0) if is_shuffled else (1, 0.5))
 
 
-def test_over_features_nothing_changes_where_validation_cannot_judge():
+def test_over_features_only_the_labels_can_show_a_shortcut():
     parts = ca.split(tinted(400), "class")
     found = plan.resolve(ca.Settings(backbone="dinov2-small"), parts.train, parts.val)
-    assert not found.acts
-    assert "cannot judge" in found.describe()
-
-
-def test_a_variant_of_the_learner_needs_no_patch():
-    class Variant(ca.MAML):
-        pass
-
-    classes = building.Classes(learner=Variant)
-    assert (
-        type(
-            building.new_learner(ca.Settings(network="mlp"), tinted(80), plan.Plan(), None, classes)
-        )
-        is Variant
-    )
+    assert not found.changes
+    assert "only if most training classes occur in one context" in found.describe()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.training import building, presets
+from ca_keras.training import plan, presets
 from tests import helpers
 
 RNG = np.random.default_rng(0)
@@ -75,8 +75,8 @@ def test_a_dead_channel_is_not_blown_up():
     ],
 )
 def test_the_default_swaps_images_that_give_their_context_away(examples, given, within, swapped):
-    episodes = building.training_episodes(presets.resolve(examples, given), examples)
-    assert (episodes.within_context, episodes.swap_context) == (within, swapped)
+    found = plan.resolve(presets.resolve(examples, given), examples)
+    assert (found.within_context, found.swap_context) == (within, swapped)
 
 
 def test_without_labels_an_example_takes_the_colours_of_another_in_its_task():

@@ -4,6 +4,7 @@ import pytest
 from keras import layers
 
 import ca_keras as ca
+from ca_keras.meta import initialisation
 
 
 def residual(x):
@@ -32,4 +33,4 @@ def test_a_functional_body_gives_the_features_that_keras_gives(network):
     inputs = np.random.default_rng(0).normal(size=(6, 4, 4, 3)).astype("float32")
     inputs[:, 2:] = 0
     expected = body(inputs, training=True).numpy().reshape(6, -1)
-    np.testing.assert_allclose(ca.MAML(body).features(inputs), expected, atol=1e-4)
+    np.testing.assert_allclose(initialisation.features(ca.MAML(body), inputs), expected, atol=1e-4)

@@ -69,7 +69,7 @@ def test_a_run_without_its_training_part_says_what_is_missing(tmp_path):
     score = ca.evaluate(shutil.copytree(helpers.STORED / "maml", tmp_path / "run"), episodes=2)
     assert score.baselines["nearest_mean"].mean > 0.5
     assert score.as_dict()["baselines"]["fine_tuned"] is None
-    assert "did not store its training part" in score.notes[0]
+    assert "train.npy is missing. Run the same train command" in score.notes[0]
 
 
 def test_evaluating_across_contexts_takes_the_shortcut_away(tmp_path):

@@ -5,7 +5,7 @@ import ca_keras as ca
 from ca_keras.context import probing
 from ca_keras.data.contexts import Context
 from ca_keras.evaluation import comparing, verdicts
-from ca_keras.training import building, checkpoints
+from ca_keras.training import checkpoints, plan
 from ca_keras.training.loop import Loop
 from tests import helpers
 
@@ -66,8 +66,8 @@ def test_episodes_stay_within_contexts_that_the_inputs_give_away(tint, given, sh
     rng, labels = np.random.default_rng(0), np.repeat(range(500), 2)
     inputs = rng.normal(size=(500, 8))[labels] + tint * 3 * np.eye(8)[labels % 4]
     examples = ca.Examples.from_arrays(inputs, labels, contexts=labels % 4)
-    episodes = building.training_episodes(ca.Settings(queries=1, within_context=given), examples)
-    assert episodes.within_context == share
+    found = plan.resolve(ca.Settings(queries=1, within_context=given), examples)
+    assert found.within_context == share
 
 
 def test_contexts_that_differ_along_one_scale_are_readable():
@@ -97,9 +97,18 @@ def test_compare_tests_trains_plan_and_names_one_that_it_had_to_force(tmp_path):
     used = ca.compare(helpers.vectors(), tmp_path / "used", seeds=1, **VECTORS)
     assert ca.Run(tmp_path / "used/seed-0/context_agnostic").settings.within_context is None
     assert list(used["by_plan"]) == ["default"]
-    forced = ca.compare(helpers.vectors(shift=0), tmp_path / "forced", seeds=1, **VECTORS)
+    forced = ca.compare(
+        helpers.vectors(shift=0, crossed=False), tmp_path / "forced", seeds=1, **VECTORS
+    )
     assert list(forced["by_plan"]) == ["forced"]
     assert forced["verdict"].startswith("train would do nothing with the context labels. Forced on")
+
+
+def test_more_pairs_follow_the_settings_of_the_first(tmp_path):
+    ca.compare(helpers.vectors(), tmp_path, seeds=1, learner="prototypes", **VECTORS)
+    ca.compare(helpers.vectors(), tmp_path, seeds=2, **VECTORS)
+    added = ca.Run(tmp_path / "seed-1/baseline").settings
+    assert (added.learner, added.seed, added.nocontext) == ("prototypes", 1, True)
 
 
 def test_identical_runs_are_no_measurement():

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
+from ca_keras import algebra
 from ca_keras.networks import bodies, loading, video
 from tests import helpers
 
@@ -26,16 +27,16 @@ def test_a_step_on_clips_reaches_the_first_layer():
 def test_the_linear_body_starts_by_damping_what_varies_within_classes():
     rng, labels = np.random.default_rng(0), np.repeat(range(20), 10)
     features = np.float32(10 * rng.normal(size=(20, 40))[labels])
-    np.testing.assert_allclose(bodies.linear(features, labels).get_weights()[-2], np.eye(40))
+    np.testing.assert_allclose(algebra.class_whitening(features, labels), np.eye(40))
     features[:, 0] += rng.normal(size=200)
-    kernel = bodies.linear(features, labels).get_weights()[-2]
+    kernel = bodies.linear(features, algebra.class_whitening(features, labels)).get_weights()[-2]
     np.testing.assert_allclose(kernel, np.diag([5**-0.5, *[1] * 39]), atol=1e-4)
 
 
 def test_it_can_also_damp_what_dominates_all_examples():
     labels, features = np.repeat([0, 1], 2), np.zeros((4, 90), np.float32)
     features[:, 0] = 5 * labels
-    kernel = bodies.linear(features, labels, overall=True).get_weights()[-2]
+    kernel = algebra.overall_whitening(features, algebra.class_whitening(features, labels))
     np.testing.assert_allclose(kernel, np.diag([0.5, *[1] * 89]), atol=1e-6)
 
 

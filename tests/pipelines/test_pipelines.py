@@ -62,9 +62,9 @@ def test_calories_from_synthetic_video(tmp_path):
     ]
     flags += ["--learners=reptile", "--folds=0", "--only_folds=1", "--iterations=1"]
     code = """if True:
-        from ca_keras.training import presets
-        presets._SOURCES["calories"] |= dict(network="mlp", inner_steps=1, context_steps=1)
-        presets._SOURCES["calories"] |= dict(execution="graph", validation_episodes=2)
+        from ca_keras.datasets.calories import PRESET
+        PRESET.always.update(network="mlp", inner_steps=1, context_steps=1)
+        PRESET.always.update(execution="graph", validation_episodes=2)
         import calories
         calories.app.run(calories.main)
     """

@@ -134,7 +134,7 @@ def test_evaluator_agrees_with_the_learners_predictor(runs, held_back):
     assert runs[1].accuracies("baseline") == pytest.approx(found)
     run = ca.Run(learner.kept)
     assert run.summary()["iterations"] == 30
-    assert run.training_sample.contexts[0].name == "context"
+    assert not list(learner.kept.glob("*.npy"))
 
 
 def test_metrics_by_column_are_by_class(runs):

@@ -9,16 +9,16 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.context import eraser_layers
-from ca_keras.tfx import run_fn as trainer
+from ca_keras.tfx import run_fn
 from tests import helpers
 
 
 @pytest.fixture
 def call(tmp_path, monkeypatch):
     """Calls it for a new artifact, without the export, and returns the artifact's folder."""
-    monkeypatch.setattr(trainer, "export", lambda *_, **__: None)
+    monkeypatch.setattr(run_fn, "export", lambda *_, **__: None)
 
-    def run_fn(name, examples, custom_config, **more):
+    def trained(name, examples, custom_config, **more):
         ca.write_records(examples, tmp_path / name / "Split-train" / "data.gz")
         arguments = types.SimpleNamespace(
             train_files=[f"{tmp_path}/{name}/Split-train/*"],
@@ -30,7 +30,7 @@ def call(tmp_path, monkeypatch):
         ca.tfx_run_fn(arguments)
         return tmp_path / name
 
-    return run_fn
+    return trained
 
 
 def test_a_catalogue_grows_from_its_base_and_names_what_it_passes_over(
@@ -80,6 +80,11 @@ def test_a_learner_takes_its_steps_and_starts_from_its_base(is_erased, call, pho
     second = call("second", others, config, train_steps=3, base_model=f"{first}/Format-Serving")
     runs = [ca.Run(folder / "Format-CaKeras") for folder in (first, second)]
     assert [run.summary()["iterations"] for run in runs] == [2, 3]
+    assert not [*second.rglob("*.npy"), *second.rglob("t*.npz"), *second.rglob("val.*")]
+    assert runs[1].adapt(examples.take(examples.labels < 2)).class_names == examples.class_names[:2]
+    assert not any(ca.evaluate(runs[1], examples, episodes=2).baselines.values())
+    with pytest.raises(ca.InputError, match="holds no examples"):
+        ca.evaluate(runs[1])
     bodies = [run.learner.body for run in runs]
     bodies = list(map(eraser_layers.taken_from, bodies)) if is_erased else bodies
     inputs = np.random.default_rng(0).random((2, *runs[0].learner.body.input_shape[1:]), np.float32)
@@ -88,14 +93,14 @@ def test_a_learner_takes_its_steps_and_starts_from_its_base(is_erased, call, pho
 
 def test_the_support_has_a_few_of_each_class():
     examples = ca.Examples.from_arrays(np.arange(9.0), list("abacaabca"))
-    few = trainer._few_of(examples, 2)
+    few = run_fn._few_of(examples, 2)
     assert (np.bincount(few.labels).tolist(), len(set(few.rows))) == ([2, 2, 2], 6)
 
 
 def test_numbers_that_evaluator_would_misread_are_named(caplog):
-    trainer._warn_of_numbers(["1", "0", "2"], "sku")
+    run_fn._warn_of_numbers(["1", "0", "2"], "sku")
     assert not caplog.text
-    trainer._warn_of_numbers(["1", "2", "3"], "sku")
+    run_fn._warn_of_numbers(["1", "2", "3"], "sku")
     assert "store sku as a string" in caplog.text
 
 

@@ -122,8 +122,8 @@ def test_a_change_is_refused_and_the_run_stays(name, tmp_path):
 
 def test_what_is_unchanged_resumes(caplog):
     assert train("old", iterations=3).summary()["iterations"] == 3
-    plan = ca.Run("old").description["plan"]  # By the probe, as its release chose it.
-    assert (plan["within_context"], 0 < plan["readability"] < 0.5) == (0, True)
+    plan = ca.Run("old").plan  # By the probe, as its release chose it.
+    assert (plan.within_context, 0 < plan.readability < 0.5) == (0, True)
     train("own")
     assert "other weights" not in caplog.text
     train("own", body=body(seed=1))
@@ -141,10 +141,25 @@ def test_training_again_restores_what_the_run_had_stored():
     np.testing.assert_array_equal(ca.Run("over").test_examples.inputs(), before)
 
 
+def test_settings_that_are_left_out_are_the_stored_ones(caplog):
+    run = ca.train(ca.read_examples("photos"), "over")
+    assert (run.settings.ways, run.settings.backbone) == (3, "backbone.keras")
+    assert "unlike a new run: ways=3" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["test", "train", "val", "train_sample"])
+def test_zeros_in_a_stored_part_are_noticed_and_training_again_mends_them(name):
+    whole = Path(f"own/{name}.npy").read_bytes()
+    Path(f"own/{name}.npy").write_bytes(whole[:500] + bytes(3000) + whole[3500:])
+    with pytest.raises(ca.InputError, match=f"{name}.npy is missing or damaged"):
+        ca.Run("own").copies.part(name)
+    train("own")
+    assert Path(f"own/{name}.npy").read_bytes() == whole
+
+
 @pytest.mark.slow
-def test_a_released_run_resumes_under_its_own_plan():
+def test_a_released_run_resumes_with_its_own_settings_and_plan():
     shutil.copytree(helpers.STORED / "maml", "released")
-    settings = {**helpers.QUICK, "filters": 2, "context_weight": 0.1, "within_context": 1.0}
-    run = ca.train(helpers.patterns(9, 2), "released", **settings | {"iterations": 3})
+    run = ca.train(helpers.patterns(9, 2), "released", iterations=3)
     assert run.summary()["iterations"] == 3
     assert (run.plan.within_context, run.plan.swap_context, run.plan.context_weight) == (1, 0, 0.1)

@@ -8,7 +8,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.networks import bodies
-from ca_keras.training import building, presets
+from ca_keras.training import building, plan, presets
 
 BRIEF = {"iterations": 1, "validation_episodes": 1, "execution": "graph", "filters": 2}
 
@@ -21,7 +21,10 @@ def drawings(classes, source="omniglot"):
 
 def test_only_training_episodes_have_the_further_classes():
     settings, examples = ca.Settings(ways=3, train_ways=7), drawings(9)
-    assert building.training_episodes(settings, examples).batch(0)["classes"].shape[1] == 7
+    assert (
+        building.training_episodes(settings, examples, plan.Plan()).batch(0)["classes"].shape[1]
+        == 7
+    )
     assert building.scored_episodes(settings, examples).batch(0)["classes"].shape[1] == 3
 
 
