@@ -167,15 +167,12 @@ def people():
 
 def dependencies():
     """A few commands that need every dependency but TFDS, for the oldest versions of them."""
-    from pillow_heif import from_pillow
-
     photos = f"--data={unpack('office') / 'photos.csv'}"
-    from_pillow(Image.open(min(Path("office/dslr").glob("*/*")))).save("photo.heic")
     own = f"--backbone={ROOT}/tests/stored/v1/catalog/backbone.keras"
     assert "--data" in run("ca-keras", "train", "--help")
     run("ca-keras", "catalog", "build", "--data=office/dslr", "--catalog=shop", own)
     run("ca-keras", "catalog", "evaluate", photos, "--catalog=shop")
-    run("ca-keras", "predict", "--model=shop", "photo.heic")
+    run("ca-keras", "predict", "--model=shop", f"{ROOT}/tests/data/photo.heic")
     few = "--iterations=2 --validation_episodes=2 --network=mlp --execution=graph"
     run("ca-keras", "train", "--dataset=glyphs", "--run=run", *few.split())
 

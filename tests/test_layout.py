@@ -30,7 +30,7 @@ LAYERS = [
     {"cli"},
     {"__main__"},
 ]
-HEAVY = {"jinja2", "pandas", "pillow_heif", "scipy", "sklearn"}
+HEAVY = {"jinja2", "pandas", "pi_heif", "scipy", "sklearn"}
 # Python's own, and public despite their names.
 NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
 

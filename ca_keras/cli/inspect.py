@@ -68,6 +68,8 @@ def _lines(found: dict[str, Any], unit: str) -> Iterator[str]:
     yield from (f"Problem: {problem}" for problem in found["problems"])
     if not found["problems"] and not found["notices"]:
         yield "No problems found."
+    if found["advice"]:
+        yield found["advice"]
     if found["picture"]:
         yield f"One training episode: {found['picture']}"
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ca_keras.data import exif, gif
+from ca_keras.data import colour, metadata
 from ca_keras.data.encoded import MAX_BYTES
-from ca_keras.data.exif import byte_values, number
+from ca_keras.data.metadata import byte_values, holds, number, only_if, split
 
-MAX_PIXELS = 120_000_000
+MAX_PIXELS, MAX_JPEG_PIXELS = 120_000_000, 250_000_000
 FORMATS = "JPEG, PNG, BMP, GIF or still WebP"
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"})
 
@@ -18,6 +18,13 @@ _JPEG_HEADROOM = 1.5
 _WEBP_ANIMATION_FLAG = 0x02
 _PNG_GREY, _PNG_RGB, _BMP_MASKED = 0, 2, 3
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+END_OF_JPEG = b"\xff\xd9"
+# Bytes that a decoder skips after a whole scan, but paints where one is cut, even at a restart.
+_SCRIBBLE = b"".join(
+    bytes([*(n * 167 % 255 for n in range(64)), 0xFF, 0xD0 + restart]) for restart in range(8)
+)
+# Colours are converted before the image is shrunk, unless it has sides longer than this.
+_SIDE_FOR_COLOURS = 1024
 _ROWS_AT_ONCE = 4
 
 Shape = tuple[int, ...]
@@ -27,8 +34,8 @@ Decoder = Callable[[tf.Tensor, Shape], tf.Tensor]
 def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
     """Turns an image file's bytes into upright `uint8` pixels of shape `(height, width, 1 or 3)`.
 
-    The whole image is resized, without cropping. Transparency is laid over white. A file that is
-    unreadable, or larger than `MAX_PIXELS`, raises `tf.errors.InvalidArgumentError`.
+    The whole image is resized, without cropping. Transparency is laid over white, and colours
+    become sRGB. An unreadable or too large file raises `tf.errors.InvalidArgumentError`.
     """
     head = byte_values(data, 0, 32)
 
@@ -36,7 +43,7 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
         return tf.reduce_all(tf.equal(head[offset : offset + len(magic)], list(magic)))
 
     def unknown() -> tf.Tensor:
-        with _only_if(tf.strings.length(data) < 0, f"it is not a {FORMATS} image"):
+        with only_if(tf.strings.length(data) < 0, f"it is not a {FORMATS} image"):
             return tf.identity(tf.zeros([1, 1, 3], tf.uint8))
 
     matches = [
@@ -47,28 +54,41 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
         starts(b"GIF8"),
         True,
     ]
-    with _only_if(tf.strings.length(data) <= MAX_BYTES, f"it exceeds {MAX_BYTES >> 20} MiB"):
+    with only_if(tf.strings.length(data) <= MAX_BYTES, f"it exceeds {MAX_BYTES >> 20} MiB"):
         reader = tf.cast(tf.where(tf.stack(matches))[0, 0], tf.int32)
-    blocks: list[Callable[[], tf.Tensor]] = [
-        lambda: exif.jpeg_block(data),
-        lambda: exif.chunk_block(data, b"eXIf", 0),
-        lambda: exif.chunk_block(data, b"EXIF", 4),
-        lambda: tf.constant(b""),
+    nothing = tf.constant(b"")
+    finders: list[Callable[[], tuple[tf.Tensor, ...]]] = [
+        lambda: metadata.jpeg_segments(data),
+        lambda: (metadata.chunk_block(data, b"eXIf", 0), metadata.png_profile(data), nothing),
+        lambda: (metadata.chunk_block(data, b"EXIF", 4), metadata.webp_profile(data), nothing),
+        lambda: (nothing, nothing, nothing),
     ]
-    orientation = exif.orientation(tf.switch_case(tf.minimum(reader, len(blocks) - 1), blocks))
+    exif, icc, scan = tf.switch_case(tf.minimum(reader, len(finders) - 1), finders)
+    orientation = metadata.orientation(exif)
     size = tf.where(orientation >= 5, shape[1::-1], shape[:2])
     readers: list[Callable[[], tf.Tensor]] = [
-        lambda: _read_jpeg(data, size),
+        lambda: read_whole_jpeg(data, size, holds(scan, END_OF_JPEG)),
         lambda: _read_png(data, head),
         lambda: _read_webp(data, head),
         lambda: _read_bmp(data, head),
-        lambda: gif.first_frame(
-            _capped(data, number(head[6:8], True), number(head[8:10], True)), head
-        ),
+        lambda: _read_gif(data, head),
         unknown,
     ]
-    pixels = _flatten(tf.switch_case(reader, readers), size)
-    return _finished(exif.upright(pixels, orientation), shape)
+    stored = tf.ensure_shape(tf.switch_case(reader, readers), [None, None, None])
+    is_grey_png = tf.equal(reader, 1) & tf.equal(head[25] % 4, _PNG_GREY)
+    channels = tf.cond(
+        tf.equal(reader, 0),
+        lambda: tf.image.extract_jpeg_shape(data)[2],
+        lambda: tf.where(is_grey_png, 1, 3),
+    )
+    profile = colour.read_profile(icc, channels)
+    with only_if(~profile.has_tables, "it has a colour profile of tables"):
+        roomy = tf.minimum(tf.shape(stored)[:2], tf.maximum(size, _SIDE_FOR_COLOURS))
+        flat = _flatten(stored, tf.where(profile.converts, roomy, size))
+    pixels = tf.cond(
+        profile.converts, lambda: resize(colour.to_srgb(flat, profile), size), lambda: flat
+    )
+    return _finished(metadata.upright(pixels, orientation), shape)
 
 
 def shortest_decoder(files: Sequence[bytes]) -> Decoder:
@@ -76,18 +96,23 @@ def shortest_decoder(files: Sequence[bytes]) -> Decoder:
 
     For small images, its choices between formats and orientations cost more than the decoding.
     """
-    if all(data.startswith(_JPEG) and b"Exif\0\0" not in data for data in files):
+    if all(map(_is_plain_jpeg, files)):
         return _decode_plain_jpeg
     return _decode_plain_png if all(map(_is_plain_png, files)) else decode_image
 
 
+def _is_plain_jpeg(data: bytes) -> bool:
+    is_whole = data.startswith(_JPEG) and data.endswith(END_OF_JPEG)
+    return is_whole and b"Exif\0\0" not in data and b"ICC_PROFILE" not in data
+
+
 def _is_plain_png(data: bytes) -> bool:
-    """Whether it is opaque, upright and within the cap."""
+    """Whether it is opaque, upright, without a profile and within the cap."""
     if len(data) < 26 or not data.startswith(_PNG + b"\0\0\0\rIHDR"):
         return False
     pixels = int.from_bytes(data[16:20], "big") * int.from_bytes(data[20:24], "big")
     is_opaque = data[25] in (_PNG_GREY, _PNG_RGB) and b"tRNS" not in data
-    return is_opaque and b"eXIf" not in data and pixels <= MAX_PIXELS
+    return is_opaque and b"eXIf" not in data and b"iCCP" not in data and pixels <= MAX_PIXELS
 
 
 def _decode_plain_png(data: tf.Tensor, shape: Shape) -> tf.Tensor:
@@ -131,22 +156,31 @@ def each_row(
         return tf.gather(values, tf.where(valid, position, tf.size(found) - 1)), valid
 
 
-def _only_if(condition: tf.Tensor, otherwise: str) -> tf.control_dependencies:
-    # The raw op, because tf.Assert wraps itself in a branch that costs more than the check.
-    return tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[otherwise])])
-
-
-def _capped(data: tf.Tensor, *sides: tf.Tensor) -> tf.Tensor:
+def _capped(data: tf.Tensor, *sides: tf.Tensor, most: int = MAX_PIXELS) -> tf.Tensor:
     """The data, usable only once the size in its header has passed the cap."""
     pixels = tf.reduce_prod(tf.cast(tf.stack(sides), tf.float64))
-    with _only_if(pixels <= MAX_PIXELS, f"it exceeds {MAX_PIXELS // 10**6} megapixels"):
+    with only_if(pixels <= most, f"it exceeds {most // 10**6} megapixels"):
         return tf.identity(data)
+
+
+def read_whole_jpeg(data: tf.Tensor, size: tf.Tensor, has_end: tf.Tensor) -> tf.Tensor:
+    """Reads one that lacks its end marker too, if no pixel depends on what would follow."""
+    pixels = _read_jpeg(tf.strings.join([data, tf.where(has_end, b"", END_OF_JPEG)]), size)
+
+    def checked() -> tf.Tensor:
+        other = _read_jpeg(tf.strings.join([data, _SCRIBBLE + END_OF_JPEG]), size)
+        with only_if(tf.reduce_all(tf.equal(pixels, other)), "it is damaged or cut short"):
+            return tf.identity(pixels)
+
+    return tf.cond(has_end, lambda: pixels, checked)
 
 
 def _read_jpeg(data: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     stored = tf.image.extract_jpeg_shape(data)[:2]
-    data = _capped(data, stored[0], stored[1])
+    data = _capped(data, stored[0], stored[1], most=MAX_JPEG_PIXELS)
     spare = tf.reduce_min(tf.cast(stored / size, tf.float32)) / _JPEG_HEADROOM
+    is_huge = tf.reduce_prod(tf.cast(stored, tf.int64)) > MAX_PIXELS
+    spare = tf.maximum(spare, tf.where(is_huge, 2.0, 0.0))
     return tf.switch_case(
         tf.reduce_sum(tf.cast(spare >= [2.0, 4.0, 8.0], tf.int32)),
         [
@@ -160,7 +194,7 @@ def _read_png(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
     data = _capped(data, number(head[16:20]), number(head[20:24]))
     # A colour key is a chunk of six bytes in an RGB image, and of two in a grey one.
     chunk = tf.where(tf.equal(head[25], _PNG_RGB), b"\0\0\0\6tRNS", b"\0\0\0\2tRNS")
-    has_key = tf.size(tf.raw_ops.StringSplitV2(input=[data], sep=chunk, maxsplit=1).values) > 1
+    has_key = holds(data, chunk)
     # Otherwise its own channels: asked to add alpha to a 1-bit image, TensorFlow makes it 1 of 255.
     return tf.cond(has_key, lambda: tf.io.decode_png(data, 4), lambda: tf.io.decode_png(data, 0))
 
@@ -177,9 +211,20 @@ def _read_bmp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
     depth, is_masked = head[28], tf.equal(head[30], _BMP_MASKED)
     is_plain = (depth >= 24) & (~is_masked | tf.equal(masks[0], 0xFF0000))
     refusal = "it is a BMP with a palette or an unusual layout; use PNG"
-    with _only_if(is_plain | (tf.equal(depth, 8) & is_grey), refusal):
+    with only_if(is_plain | (tf.equal(depth, 8) & is_grey), refusal):
         has_alpha = is_masked & (header >= 56) & (masks[3] > 0)
     return tf.cond(has_alpha, lambda: tf.io.decode_bmp(data, 4), lambda: tf.io.decode_bmp(data, 3))
+
+
+def _read_gif(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's op paints black whatever the first frame leaves open, so it must leave none."""
+    data = _capped(data, number(head[6:8], True), number(head[8:10], True))
+    pieces = split(data, tf.strings.join([b",\0\0\0\0", tf.strings.substr(data, 6, 4)]))
+    controls = split(pieces[0], b"!\xf9\4", 2)[1:]
+    is_clear = byte_values(tf.strings.reduce_join(controls), 0, 1)[0] % 2 > 0
+    is_covered = (tf.size(pieces) > 1) & (tf.size(controls) < 2) & ~is_clear
+    with only_if(is_covered, "it is a GIF with transparency"):
+        return tf.io.decode_image(tf.identity(data), channels=3, expand_animations=False)
 
 
 def _read_webp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
@@ -195,14 +240,13 @@ def _read_webp(data: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
         ),
     )
     animated = extended & tf.equal(head[20] // _WEBP_ANIMATION_FLAG % 2, 1)
-    with _only_if(~animated, "it is an animated WebP"):
+    with only_if(~animated, "it is an animated WebP"):
         data = _capped(data, sides[0], sides[1])
     return tf.io.decode_image(data, channels=0, expand_animations=False)
 
 
 def _flatten(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """Resizes grey or RGB pixels, and lays those with alpha over a white ground."""
-    pixels = tf.ensure_shape(pixels, [None, None, None])
 
     def over_white() -> tf.Tensor:
         ink = tf.cast(255 - pixels[..., :-1], tf.uint16) * tf.cast(pixels[..., -1:], tf.uint16)

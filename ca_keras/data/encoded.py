@@ -36,6 +36,11 @@ def is_file(value: object) -> bool:
     return isinstance(value, Encoded | os.PathLike)
 
 
+def is_web_address(path: str) -> bool:
+    """Whether a path is a URL, even after `Path` has dropped one of its slashes."""
+    return bool(re.match("(https?|s?ftp|gs|s3):/", path, re.IGNORECASE))
+
+
 def as_encoded(image: Encoded | os.PathLike[str]) -> Encoded:
     """A path as plain text. Content stays as it is."""
     return image if isinstance(image, bytes | Spooled | Read) else str(image)
@@ -56,6 +61,8 @@ def stored(image: Encoded) -> Read:
     if not isinstance(image, str):
         return image if isinstance(image, Read) else Read(bytes(image), None)
     path = _BOX.sub("", image)
+    if is_web_address(path):
+        raise OSError(0, "it is a web address; download it first")
     if os.path.getsize(path) > MAX_BYTES:
         raise OSError(0, f"it exceeds {MAX_BYTES >> 20} MiB")
     with open(path, "rb") as file:

@@ -45,6 +45,7 @@ class Examples:
             class's support from its earliest examples, or its earliest condition, and its queries
             from later ones.
         keys: For an `.npz` file, the arrays that were read, by the argument that names each.
+        named_by_folders: Whether the classes' names were put together from those of folders.
     """
 
     store: np.ndarray
@@ -61,6 +62,7 @@ class Examples:
     published_splits: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     order: np.ndarray | None = None
     keys: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    named_by_folders: bool = False
 
     @classmethod
     def from_arrays(

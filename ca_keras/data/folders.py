@@ -1,5 +1,6 @@
 """Folders of images: `class/image` or `context/class/image`, with or without a ready-made split."""
 
+import dataclasses
 import os
 import re
 from collections import Counter
@@ -54,12 +55,13 @@ def read_folder(folder: Path, same_classes: bool = False) -> Examples:
         notices.unused_flags("a folder without contexts", same_classes=same_classes)
     elif not same_classes:
         _tell_of_repeats(set(places.values()))
-    return Examples.from_arrays(
+    examples = Examples.from_arrays(
         list(places),
         [place[-1] if same_classes else "/".join(place) for place in places.values()],
         contexts=["/".join(place[:-1]) for place in places.values()] if nested else None,
         parts=parts,
     )
+    return dataclasses.replace(examples, named_by_folders=True)
 
 
 def _without_parts(
@@ -118,8 +120,8 @@ def _tell_of_repeats(places: set[Place]) -> None:
     counts = Counter(place[-1] for place in sorted(places))
     if repeated := [name for name, count in counts.items() if count > 1]:
         log.warning(
-            "%d class folder name(s) repeat under several contexts (%s), and are taken as "
-            "different classes. If a name means one class everywhere, pass --same_classes.",
+            "%d class folder name(s) repeat under several contexts (%s), and training takes "
+            "them as different classes. If a name means one class everywhere, pass --same_classes.",
             len(repeated),
             some(repeated, 3),
         )

@@ -5,12 +5,14 @@ from __future__ import annotations
 import csv
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from ca_keras.data import notices, numerals
+from ca_keras.data import identifiers, notices
 from ca_keras.data.contexts import as_name
 from ca_keras.errors import InputError, some
 
@@ -20,6 +22,16 @@ _SEPARATORS = ",;\t|"
 _USUAL_MARK = {",": ".", ";": ","}
 _LINES_ABOVE_HEADER = 50
 _LONGEST_HEADER = 2**20
+# What annotation tools call a column, if it lacks our name.
+_SYNONYMS = {"path": ("filename", "file_name", "image"), "label": ("class",)}
+_THOUSANDS = {".": ", '’\u202f\u2009", ",": ". '’\u202f\u2009"}
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+−]?(([1-9]\d?\d?(?P<gap>[{gaps}])\d{{3}}((?P=gap)\d{{3}})*|\d+)([{mark}]\d*)?"
+        rf"|[{mark}]\d+)([eE][-+]?\d+)?"
+    )
+    for mark, gaps in _THOUSANDS.items()
+}
 
 
 def key(name: str) -> str:
@@ -37,6 +49,7 @@ class Sheet:
         headings: Each column's name as typed, by its `key`.
         lines: The line on which each row starts.
         separator: What stands between cells.
+        required: The `key` of each column that the reader asked for.
     """
 
     path: Path
@@ -44,6 +57,7 @@ class Sheet:
     headings: Mapping[str, str]
     lines: Sequence[int]
     separator: str
+    required: Sequence[str]
 
     def __contains__(self, column: str) -> bool:
         return key(column) in self.columns
@@ -56,18 +70,32 @@ class Sheet:
             raise InputError(f"{self.path} has no {column} on line {lines}. Fill it in.")
         return cells
 
+    def names(self, column: str, *, required: bool = False, groups: bool = False) -> list[str]:
+        """The cells of a column that identifies. Any that a spreadsheet rewrote is refused."""
+        cells = self.text(column, required=required)
+        distinct = list(dict.fromkeys(filter(None, cells)))
+        for cell, what in identifiers.rewritten(distinct, key(column), groups):
+            raise InputError(
+                f"{self._place(column, cells.index(cell))}, which seems to be {what} in a "
+                "spreadsheet. Restore the column from its source, and keep it as text. If the "
+                "cell is right, put an apostrophe before it in the file."
+            )
+        typed = {cell: identifiers.as_typed(cell) for cell in distinct}
+        return [typed.get(cell, "") for cell in cells]
+
     def numbers_or_nan(self, columns: Sequence[str]) -> np.ndarray:
-        """`float64 [rows, columns]`, with NaN for cells that are not numbers."""
+        """`float64 [rows, columns]`, with NaN for cells that are no numbers within `float32`."""
         mark = self._decimal_mark([key(column) for column in columns])
-        return np.stack([numerals.parse(self.text(column), mark) for column in columns], axis=1)
+        values = np.stack([_parsed(self.text(column), mark) for column in columns], axis=1)
+        return np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
 
     def numbers(self, columns: Sequence[str]) -> np.ndarray:
         """`float32 [rows, columns]`. Anything that is not a number is named in an error."""
         values = self.numbers_or_nan(columns)
         for row, column in np.argwhere(np.isnan(values))[:1]:
+            mark = self._decimal_mark([key(name) for name in columns])
             raise InputError(
-                f"{self.path}, line {self.lines[row]}: {columns[column]} is "
-                f"{self.text(columns[column])[row]!r}, not a plain number such as 1234.5. "
+                f"{self._place(columns[column], row)}, not a plain number such as 1234{mark}5. "
                 "Correct it, or delete the row."
             )
         return values.astype(np.float32)
@@ -81,43 +109,50 @@ class Sheet:
         notices.passed_over(unused, f"column(s) of {self.path}", remedy)
 
     def _decimal_mark(self, keys: Sequence[str]) -> str:
-        """The file's one decimal mark: as these columns show it, or the others, or by custom."""
-        shown = self._marks_shown(keys)
-        if len(shown) > 1:
-            raise InputError(
-                f"{self.path} has a decimal point on {shown['.']} and a decimal comma on "
-                f"{shown[',']}. Write all its numbers with the same one."
-            )
-        if shown:
-            return next(iter(shown))
-        open_cells = {cell: k for k in keys for cell in numerals.ambiguous(self.columns[k])}
-        if not open_cells:
-            return "."
-        usual = _USUAL_MARK.get(self.separator)
-        shown = self._marks_shown(self.columns)
-        if len(shown) == 1:
-            return next(iter(shown))
-        for cell, column in open_cells.items():
-            if usual is None or usual not in cell:
-                whole = f"{cell[:-4]}{cell[-3:]}{',' if '.' in cell else '.'}0"
-                raise InputError(
-                    f"{self.path}, {self._place(column, cell)} may have a decimal mark or a mark "
-                    f"between thousands. Write it as {cell}0 or as {whole}, and the other numbers "
-                    "are read alike."
-                )
+        """The mark of the first number that can have only one, in these columns or else in all."""
+        if mark := next(self._sure_marks(keys), None):
+            return mark
+        if len(elsewhere := set(self._sure_marks(self.columns))) == 1:
+            return elsewhere.pop()
+        usual = _USUAL_MARK.get(self.separator, "")
+        for column in keys:
+            for row, cell in enumerate(self.columns[column]):
+                if _marks(cell) and not (usual and usual in cell):
+                    whole = f"{cell[:-4]}{cell[-3:]}{',' if '.' in cell else '.'}0"
+                    raise InputError(
+                        f"{self._place(column, row)}, which may have a decimal mark or a mark "
+                        f"between thousands. Write it as {cell}0 or as {whole}, and the other "
+                        "numbers are read alike."
+                    )
         return usual or "."
 
-    def _marks_shown(self, keys: Iterable[str]) -> dict[str, str]:
-        """For each decimal mark that some number can only have, where the first such is."""
-        shown = {}
-        for column, mark in itertools.product(keys, numerals.MARKS):
-            if mark not in shown and (cell := numerals.telling(self.columns[column], mark)):
-                shown[mark] = self._place(column, cell)
-        return shown
+    def _sure_marks(self, keys: Iterable[str]) -> Iterator[str]:
+        found = (_marks(cell) for column in keys for cell in self.columns[column])
+        return (marks for marks in found if len(marks) == 1)
 
-    def _place(self, column: str, cell: str) -> str:
-        row = next(row for row, text in enumerate(self.columns[column]) if cell in text.split("\n"))
-        return f"line {self.lines[row]} ({self.headings[column]} is {cell!r})"
+    def _place(self, column: str, row: int) -> str:
+        heading, cell = self.headings[key(column)], self.columns[key(column)][row]
+        return f"{self.path}, line {self.lines[row]}: {heading} is {cell!r}"
+
+
+def _marks(cell: str) -> str:
+    """The decimal marks under which a cell with a point or a comma is a number."""
+    if "." not in cell and "," not in cell:
+        return ""
+    return "".join(mark for mark, form in _NUMBER.items() if form.fullmatch(cell))
+
+
+def _parsed(cells: Sequence[str], mark: str) -> np.ndarray:
+    plain = str.maketrans({**dict.fromkeys(_THOUSANDS[mark]), mark: ".", "−": "-"})
+    if mark == "," or (text := "".join(cells)).translate(plain) != text:
+        cells = [cell.translate(plain) if _NUMBER[mark].fullmatch(cell) else "" for cell in cells]
+    return pd.to_numeric(pd.Series(cells, dtype=object), errors="coerce").to_numpy(float)
+
+
+def are_meant_as_numbers(cells: Sequence[str]) -> bool:
+    """Whether most of the cells are numbers, if only with a sign such as `$` or `%`."""
+    bare = [re.sub(r"^[^\w.,]+|[^\w.,]+$", "", cell) for cell in [*filter(None, cells)][:1000]]
+    return sum(any(f.fullmatch(cell) for f in _NUMBER.values()) for cell in bare) > len(bare) / 2
 
 
 def read_sheet(path: Path, required: Iterable[str], hint: str = "") -> Sheet:
@@ -127,17 +162,22 @@ def read_sheet(path: Path, required: Iterable[str], hint: str = "") -> Sheet:
     """
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} exceeds the limit of {MAX_BYTES >> 30} GiB. Split it.")
+    required = [key(name) for name in required]
     try:
-        start, separator = _find_header(path, [key(name) for name in required], hint)
-        rows = dict(itertools.islice(_rows(path, separator), _LINES_ABOVE_HEADER + MAX_ROWS + 2))
+        start, separator = _find_header(path, required, hint)
+        with path.open(encoding="utf-8-sig") as file:  # Counted first, since rows take memory.
+            filled = filter(
+                any, csv.reader(itertools.islice(file, start, None), delimiter=separator)
+            )
+            if next(itertools.islice(filled, MAX_ROWS, None), None):
+                raise InputError(f"{path} exceeds the limit of {MAX_ROWS:,} rows. Split it.")
+        rows = dict(_rows(path, separator))
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except csv.Error as error:
         raise InputError(f"{path} is not a regular table: {error}. Check its quotes.") from error
     header = rows.pop(start)
     body = {line: row for line, row in rows.items() if line > start and row != header}
-    if len(rows) > _LINES_ABOVE_HEADER + MAX_ROWS or len(body) > MAX_ROWS:
-        raise InputError(f"{path} exceeds the limit of {MAX_ROWS:,} rows. Split it.")
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     others = [n for n, row in rows.items() if n not in body and not row[0].startswith("sep=")]
@@ -147,7 +187,7 @@ def read_sheet(path: Path, required: Iterable[str], hint: str = "") -> Sheet:
             f"{path}, line {line} has more cells than the header. Put quotes around a cell that "
             f"holds {separator!r}, or give every column a name."
         )
-    names = [key(name) for name in header]
+    names = _keys(header, required)
     if twice := sorted({name for name in names if name and names.count(name) > 1}):
         raise InputError(f"{path} has more than one column named {some(twice)}. Rename one.")
     cells = list(itertools.zip_longest(header, *body.values(), fillvalue=""))[: len(header)]
@@ -156,7 +196,19 @@ def read_sheet(path: Path, required: Iterable[str], hint: str = "") -> Sheet:
     named = {name: column for name, column in zip(names, cells, strict=True) if name}
     columns = {name: column[1:] for name, column in named.items()}
     headings = {name: " ".join(column[0].split()) for name, column in named.items()}
-    return Sheet(path, columns, headings, list(body), separator)
+    return Sheet(path, columns, headings, list(body), separator, required)
+
+
+def _keys(header: Sequence[str], required: Sequence[str]) -> list[str]:
+    """A row's cells as the keys of columns, with our names in place of other tools'."""
+    keys = [key(cell) for cell in header]
+    for ours, theirs in _SYNONYMS.items():
+        found = [name for name in theirs if name in keys and name not in required]
+        # A sheet of details needs no path, and its column `image` is as likely to be a link.
+        is_wanted = ours in required or ("label" in required and found != ["image"])
+        if found and is_wanted and ours not in keys:
+            keys[keys.index(found[0])] = ours
+    return keys
 
 
 def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -188,7 +240,7 @@ def _find_header(path: Path, required: list[str], hint: str) -> tuple[int, str]:
     matches = []
     for order, separator in enumerate(_SEPARATORS):
         for line, row in _reader(lines, separator):
-            names = {key(cell) for cell in row} - {""}
+            names = set(_keys(row, required)) - {""}
             closest = max(closest, names & set(required), key=len)
             if names >= set(required):
                 # A single name may also be the table's title.

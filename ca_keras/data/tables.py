@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ca_keras.data import boxes, numerals
+from ca_keras.data import boxes, encoded
 from ca_keras.data.examples import Examples
 from ca_keras.data.parts import PARTS, part_named
-from ca_keras.data.sheets import Sheet, key
+from ca_keras.data.sheets import Sheet, are_meant_as_numbers, key
 from ca_keras.errors import InputError, log, some
 
 _MISSING = {"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "unknown", "-", "–", "—", "?"}
@@ -45,11 +45,11 @@ def read_manifest(
     sheet.name_unused([*used, *read_already])
     examples = Examples.from_arrays(
         paths,
-        sheet.text("label", required=True),
+        sheet.names("label", required=True, groups=bool(target)),
         targets=sheet.numbers(target) if target else None,
         contexts={name: _context(sheet, name) for name in contexts},
         parts=_parts(sheet),
-        conditions=sheet.text(condition, required=True) if condition else None,
+        conditions=sheet.names(condition, required=True, groups=True) if condition else None,
     )
     return dataclasses.replace(examples, target_names=tuple(target))
 
@@ -57,10 +57,10 @@ def read_manifest(
 def read_details(sheet: Sheet, columns: Sequence[str]) -> dict[str, dict[str, str]]:
     """Each label's text in these columns. One of its rows may give it, and none may differ."""
     found: dict[str, dict[str, str]] = {}
-    labels = sheet.text("label", required=True)
+    labels = sheet.names("label", required=True)
     for column in map(str.strip, columns):
         first: dict[str, int] = {}
-        for line, label, cell in zip(sheet.lines, labels, sheet.text(column), strict=True):
+        for line, label, cell in zip(sheet.lines, labels, sheet.names(column), strict=True):
             if cell:
                 earlier = first.setdefault(label, line)
                 if (kept := found.setdefault(label, {}).setdefault(column, cell)) != cell:
@@ -74,6 +74,12 @@ def read_details(sheet: Sheet, columns: Sequence[str]) -> dict[str, dict[str, st
 def listed_files(sheet: Sheet) -> list[str]:
     """A manifest's paths, relative to it and perhaps in Windows style, each with any box."""
     cells = sheet.text("path", required=True)
+    for line, cell in zip(sheet.lines, cells, strict=True):
+        if encoded.is_web_address(cell):
+            raise InputError(
+                f"{sheet.path}, line {line}: {cell} is a web address, and nothing is fetched. "
+                "Download the photos, and list their files."
+            )
     paths = [_on_disk(sheet.path.parent, cell.replace("\\", "/")) for cell in cells]
     return boxes.with_boxes(sheet, paths)
 
@@ -104,7 +110,7 @@ def read_table(
     columns = columns or _inputs(sheet, named)
     log.info("The inputs are %d column(s): %s.", len(columns), some(columns, 12))
     sheet.name_unused([*named, *columns], remedy)
-    tasks = sheet.text(contexts[0], required=True) if contexts else None
+    tasks = sheet.names(contexts[0], required=True, groups=True) if contexts else None
     inputs, targets = np.hsplit(sheet.numbers([*columns, *target]), [len(columns)])
     if _ends_in_sums(targets).all() and _ends_in_sums(inputs).any():
         raise InputError(
@@ -121,7 +127,7 @@ def read_table(
             for name in contexts
         },
         parts=_parts(sheet),
-        conditions=sheet.text(condition, required=True) if condition else None,
+        conditions=sheet.names(condition, required=True, groups=True) if condition else None,
     )
     return dataclasses.replace(examples, columns=tuple(columns), target_names=tuple(target))
 
@@ -132,7 +138,7 @@ def _inputs(sheet: Sheet, named: Sequence[str]) -> list[str]:
         name
         for name, cells in sheet.columns.items()
         if name not in taken
-        and numerals.are_meant_as_numbers([c for c in cells if c.lower() not in _MISSING])
+        and are_meant_as_numbers([c for c in cells if c.lower() not in _MISSING])
         and not (_ID.fullmatch(sheet.headings[name]) and all(c.isdigit() for c in cells if c))
     ]
     if not found:
@@ -163,12 +169,13 @@ def _context(sheet: Sheet, column: str) -> Sequence[Any] | np.ndarray:
     """Numbers with fractions are a continuous context. Whole numbers are names, as of cameras."""
     cells = sheet.text(column)
     known = {row: cell for row, cell in enumerate(cells) if cell.lower() not in _MISSING}
-    if not numerals.are_meant_as_numbers(list(known.values())):
-        return cells  # Among words, NA may be a name.
-    names = [known.get(row, "") for row in range(len(cells))]
+    if not are_meant_as_numbers(list(known.values())):
+        return sheet.names(column, groups=True)  # Among words, NA may be a name.
+    filled = {key(column): [known.get(row, "") for row in range(len(cells))]}
+    names = dataclasses.replace(sheet, columns=filled).names
     numbers = sheet.numbers_or_nan([column])[:, 0]
     if not (numbers % 1 > 0).any():
-        return names
+        return names(column, groups=True)
     spelling: dict[float, str] = {}
     for row, cell in known.items():
         first = spelling.setdefault(numbers[row], cell)
@@ -178,7 +185,7 @@ def _context(sheet: Sheet, column: str) -> Sequence[Any] | np.ndarray:
                 f"The context {column} is taken as names, since {cell!r} on line "
                 f"{sheet.lines[row]} of {sheet.path} {why}. If it is a quantity, correct that."
             )
-            return names
+            return names(column, groups=True)
     log.info("The context %s has fractions, so it is continuous.", column)
     return numbers
 

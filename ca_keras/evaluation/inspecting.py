@@ -1,5 +1,6 @@
 """What is in some data, what is wrong with it, and what training would make of it."""
 
+import dataclasses
 import hashlib
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ca_keras.data import images
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, log, some
+from ca_keras.errors import InputError, ShortageError, log, some
 from ca_keras.evaluation import pictures
 from ca_keras.training import building, plan, preparing, presets, unused
 from ca_keras.training.settings import Settings
@@ -18,7 +19,8 @@ _MOST_PIXELS_ACROSS = 64
 def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str, Any]:
     """Counts, problems and the split under the given settings. Draws an episode to `picture`.
 
-    Whatever `train` would refuse is among the problems.
+    Whatever `train` would refuse is among the problems, unless the photos can only be meant for a
+    catalogue.
     """
     found: dict[str, Any] = {
         "examples": len(examples),
@@ -33,6 +35,7 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
             for context in examples.contexts
         },
         "problems": [],
+        "advice": None,
         "split": {},
         "picture": None,
     }
@@ -58,6 +61,12 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
         log.info("Context plan: %s", chosen.describe())
         episode = building.training_episodes(settings, parts.train, chosen).batch(0)
     except InputError as error:
+        if isinstance(error, ShortageError) and examples.are_images and examples.targets is None:
+            least = dataclasses.replace(settings, ways=2, shots=1, queries=1)
+            tried = (least, dataclasses.replace(least, split="class"))
+            if not given and not any(preparing.fits(examples, one) for one in tried):
+                found["advice"] = f"These photos suit catalog build, but not train. {error.cause}"
+                return found  # No flags would help, so they were hardly meant for training.
         found["problems"].append(str(error))
         return found
     if picture and examples.are_images:

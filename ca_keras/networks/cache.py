@@ -14,6 +14,8 @@ from ca_keras.errors import log
 _WAIT_SECONDS = 60
 # A GPU multiplies in TF32, which moves a probe by 4e-4 of its largest number.
 ROUNDING = 5e-3
+# Where checksums start. Those from 0 are of photos that were decoded without their colour profile.
+_DECODER = 1
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS networks (id INTEGER PRIMARY KEY, probe BLOB);
 CREATE TABLE IF NOT EXISTS outputs (
@@ -45,19 +47,26 @@ class Cache:
             self._sql.executescript(_SCHEMA)
             self._network = _number_of(self._sql, probe.astype(np.float32).ravel(), tolerance)
 
-    def get(self, photos: Sequence[bytes]) -> dict[bytes, bytes]:
-        """The outputs that are there, and whole."""
+    def get(self, photos: Sequence[bytes], are_plain: bool = True) -> dict[bytes, bytes]:
+        """The outputs that are there, and whole. For plain photos any decoder's will do."""
+        starts = (_DECODER, 0) if are_plain else (_DECODER,)
         if self._sql is not None and self._network >= 0:
             query = "SELECT photo, value, checksum FROM outputs WHERE network = ? AND photo = ?"
             with self._forgiving():
                 rows = (row for p in photos for row in self._sql.execute(query, [self._network, p]))
-                return {photo: value for photo, value, crc in rows if zlib.crc32(value) == crc}
+                return {
+                    photo: value
+                    for photo, value, crc in rows
+                    if any(zlib.crc32(value, start) == crc for start in starts)
+                }
         return {}
 
     def put(self, outputs: Mapping[bytes, bytes]) -> None:
         """Keeps outputs for later."""
         if self._sql is not None and not self._has_failed:
-            rows = ((self._network, photo, v, zlib.crc32(v)) for photo, v in outputs.items())
+            rows = (
+                (self._network, photo, v, zlib.crc32(v, _DECODER)) for photo, v in outputs.items()
+            )
             with self._forgiving(), self._sql:
                 self._sql.executemany("REPLACE INTO outputs VALUES (?, ?, ?, ?)", rows)
 

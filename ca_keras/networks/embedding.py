@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import progress
-from ca_keras.data import encoded, images
+from ca_keras.data import encoded, images, transcoding
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.errors import InputError
 from ca_keras.networks import identity, parts, precision
@@ -169,8 +169,9 @@ def _through_all(
     def needed() -> Iterator[Any]:
         for row, (digest, photo) in enumerate(encoded.read_each(photos)):
             digests.append(digest)
+            is_plain = not isinstance(photo, encoded.Read) or transcoding.is_plain(photo.data)
             for own, cache in zip(known, caches, strict=True):
-                own.update(cache.get([digest]))
+                own.update(cache.get([digest], is_plain))
             if not all(digest in own for own in known):
                 lacking.append(row)
                 yield photo

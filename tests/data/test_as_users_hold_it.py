@@ -234,7 +234,7 @@ CASES = {
     "a mark that nothing shows": (lambda: numbers("1.250", "950"), r"line 2.*1\.2500 or as 1250,0"),
     "the same, as advised": (lambda: numbers("1.2500", "2.500"), {"inputs": [1.25, 2.5]}),
     "the same, as also advised": (lambda: numbers("1250,0", "2.500"), {"inputs": [1250, 2500]}),
-    "two decimal marks": (lambda: table("x;y\n1.5;2\n3;2,5\n"), "point on line 2.*comma on line 3"),
+    "two decimal marks": (lambda: table("x;y\n1.5;2\n3;2,5\n"), r"line 3: y is '2,5'.*1234\.5"),
     "a price": (lambda: numbers("$5", "$6"), r"line 2: x is '\$5'"),
     "a title with a line break": (
         lambda: table('"Spring\ntrial",\n\nx,y\n1,2\n'),

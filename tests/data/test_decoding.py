@@ -1,14 +1,27 @@
+import functools
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pillow_heif
 import pytest
 import tensorflow as tf
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
-from ca_keras.data import decoding, exif, images
+from ca_keras.data import decoding, images, metadata, transcoding
+from tests.data.profiles import (
+    ADOBE,
+    DISPLAY_P3,
+    P3,
+    SRGB,
+    SRGB_TABLE,
+    of_tables,
+    parametric,
+    profile,
+    sampled,
+)
 from tests.helpers import encoded, patterns
 
 PHOTO = np.asarray(Image.fromarray(patterns(1, 1, noise=0).store[0]).resize((48, 32)))
@@ -18,6 +31,18 @@ pillow_heif.register_heif_opener()
 
 def decode(*contents, shape=SHAPE):
     return list(images.decode_each(contents, shape))
+
+
+@functools.cache
+def graph(shape):
+    read = functools.partial(decoding.each_row, lambda data: decoding.decode_image(data, shape))
+    return tf.function(lambda rows: read(rows), [tf.TensorSpec([None], tf.string)], autograph=False)
+
+
+def served(content, shape=SHAPE):
+    """What an export makes of a file's own bytes: pixels, or None if it calls them invalid."""
+    pixels, valid = graph(shape)([content])
+    return pixels[0].numpy() if valid[0] else None
 
 
 def distance(first, second):
@@ -111,6 +136,130 @@ TRANSPARENT = {
 @pytest.mark.parametrize("case", TRANSPARENT)
 def test_transparency_is_white(case):
     assert distance(decode(TRANSPARENT[case]())[0], HALVES[..., None] * 255) == 0
+    if "GIF" in case:
+        assert served(TRANSPARENT[case]()) is None
+
+
+def test_an_export_reads_an_opaque_gif():
+    frame = Image.fromarray(PHOTO).convert("P")
+    for options in ({}, {"save_all": True, "append_images": [frame.rotate(9)], "duration": 50}):
+        content = encoded(frame, "GIF", **options)
+        assert distance(served(content), decode(content)[0]) == 0
+
+
+# Each profile, and the mode of the images that it is for.
+PROFILES = {
+    "Display P3": (DISPLAY_P3, "RGB"),
+    "Display P3 in several of a JPEG's segments": (profile(SRGB_TABLE, P3, spare=2**16), "RGB"),
+    "Adobe RGB": (profile(sampled(563), ADOBE), "RGB"),
+    "linear sRGB": (profile(sampled(), SRGB), "RGB"),
+    "a plain power": (profile(parametric(0, 1.8), P3), "RGB"),
+    "a power with an offset": (profile(parametric(1, 2.2, 1.1, -0.1), P3), "RGB"),
+    "a power with a floor": (profile(parametric(2, 2.2, 0.9, 0, 0.05), P3), "RGB"),
+    "two pieces": (profile(parametric(4, 2.4, 0.94, 0.05, 0.08, 0.04, 0.02, 0), P3), "RGB"),
+    "grey": (profile(sampled(461), space=b"GRAY"), "L"),
+}
+
+
+def managed(content):
+    """The picture as Little CMS shows it."""
+    image = Image.open(io.BytesIO(content))
+    own, srgb = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+    return ImageCms.profileToProfile(image, own, srgb, outputMode="RGB")
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF"])
+@pytest.mark.parametrize("case", PROFILES)
+def test_colours_become_srgb_in_an_export_too(case, kind):
+    icc, mode = PROFILES[case]
+    if mode == "L" and kind == "WEBP":
+        return  # WebP has no grey.
+    content = encoded(Image.fromarray(PHOTO).convert(mode), kind, icc_profile=icc)
+    expected = managed(content)
+    assert distance(decode(content)[0], expected) < 0.6
+    assert (
+        distance(decode(encoded(expected))[0], Image.open(io.BytesIO(content)).convert("RGB")) > 2
+    )
+    assert not transcoding.is_plain(content)
+    if kind in ("JPEG", "PNG", "WEBP"):
+        assert distance(served(content), expected) < 0.6
+
+
+def test_colours_are_converted_in_boxes_under_transparency_and_before_shrinking(tmp_path):
+    (tmp_path / "p.png").write_bytes(content := encoded(PHOTO, icc_profile=DISPLAY_P3))
+    assert distance(decode(f"{tmp_path}/p.png#xywh=0,0,48,32")[0], managed(content)) < 0.6
+    assert distance(*decode(content, encoded(managed(content)), shape=(7, 9, 1))) < 0.6
+    for kind in ("PNG", "TIFF"):
+        clear = encoded(CUT_OUT, kind, icc_profile=DISPLAY_P3)
+        assert distance(decode(clear)[0], HALVES[..., None] * 255) == 0
+
+
+@pytest.mark.parametrize("mode", ["CMYK", "RGB"])
+def test_a_profile_of_tables_is_applied_or_invalid(mode):
+    icc = of_tables(mode.ljust(4).encode(), len(mode))
+    content = encoded(Image.fromarray(PHOTO).convert(mode), "JPEG", icc_profile=icc)
+    assert distance(decode(content)[0], managed(content)) == 0
+    assert served(content) is None
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize(
+    "icc",
+    [
+        ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(),
+        profile(SRGB_TABLE, SRGB),
+        of_tables(b"RGB ", 3) + b"sRGB v4 preference",
+        of_tables(b"CMYK", 4),
+        b"not a profile",
+    ],
+    ids=["sRGB", "sRGB as a table", "sRGB of tables", "for other channels", "junk"],
+)
+def test_other_profiles_change_no_pixel(icc, kind):
+    content = encoded(PHOTO, kind, icc_profile=icc)
+    assert distance(*decode(content, encoded(PHOTO, kind), shape=(7, 9, 1))) == 0
+    assert transcoding.is_plain(content)
+
+
+def test_colours_that_a_phone_gives_by_number():
+    def heic(primaries, curve):
+        options = {"color_primaries": primaries, "transfer_characteristics": curve}
+        return encoded(PHOTO, "HEIF", quality=95, matrix_coefficients=6, **options)
+
+    plain, wide, bright = decode(heic(1, 13), heic(12, 13), heic(9, 18))
+    assert distance(wide, managed(encoded(plain, icc_profile=DISPLAY_P3))) < 0.6
+    assert "HDR" in bright.reason
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options, tmp_path):
+    whole = encoded(PHOTO, "JPEG", **options)
+    expected = decode(whole)[0]
+    for cut in (1, 2):
+        (tmp_path / "p.jpg").write_bytes(whole[:-cut])
+        read = decode(whole[:-cut], f"{tmp_path}/p.jpg#xywh=0,0,48,32")
+        assert [distance(one, expected) for one in (*read, served(whole[:-cut]))] == [0, 0, 0]
+    # A progressive file that ends between two scans is a whole picture, though a coarser one.
+    first = whole.index(b"\xff\xda")
+    end = whole.index(b"\xff\xc4", first) if "progressive" in options else len(whole) - 2
+    assert all(served(whole[:length]) is None for length in range(first, end - 20))
+    (tmp_path / "p.jpg").write_bytes(whole[: end - 20])
+    assert "cut short" in decode(f"{tmp_path}/p.jpg#xywh=0,0,8,8")[0].reason
+
+
+def test_a_phones_largest_jpeg_is_read_at_reduced_scale(tmp_path):
+    """Its scan is written by hand, since an encoder would need all 200 megapixels in memory."""
+    small = encoded(Image.new("L", (16, 16), 128), "JPEG")
+    at, start = small.index(b"\xff\xc0") + 5, small.index(b"\xff\xda") + 10
+    header = small[:at] + struct.pack(">HH", 12240, 16320) + small[at + 4 : start]
+    content = header + small[start:-2] * (12240 * 16320 // 256) + small[-2:]
+    (tmp_path / "p.jpg").write_bytes(content)
+    for pixels in (*decode(content, f"{tmp_path}/p.jpg#xywh=16001,12001,319,239"), served(content)):
+        assert (pixels == 128).all()
+
+
+def test_a_web_address_is_named():
+    for address in ("https://example.com/a.jpg", str(Path("https://example.com/a.jpg"))):
+        assert "download" in decode(address)[0].reason
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "HEIF", "AVIF"])
@@ -192,7 +341,7 @@ def test_a_file_past_the_size_limit_is_not_read(tmp_path):
 
 def test_the_exif_reader_survives_any_damage():
     read = tf.function(
-        lambda data: exif.orientation(exif.jpeg_block(data)),
+        lambda data: metadata.orientation(metadata.jpeg_segments(data)[0]),
         input_signature=[tf.TensorSpec([], tf.string)],
         autograph=False,
     )

@@ -174,6 +174,16 @@ def test_inspect_reports_what_train_would_refuse(flag, photos):
     assert found["problems"]
 
 
+def test_one_stock_photo_a_product_is_fine_for_a_catalogue(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tree(*(f"{n}.png" for n in range(20)))
+    listed = data(sheet("path,label\n" + "".join(f"data/{n}.png,p{n}\n" for n in range(20))))
+    found = helpers.cli("inspect", *listed)
+    assert (found["problems"], found["notices"]) == ([], [])
+    assert "catalog build" in found["advice"]
+    assert helpers.cli("inspect", *listed, "--ways=3")["problems"]
+
+
 def test_a_remedy_that_is_only_tried_leaves_no_notice(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = tree(*(f"{p}/{p}{k}/{n}.png" for p in ("train", "test") for k in "abc" for n in "12"))

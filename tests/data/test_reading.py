@@ -9,7 +9,7 @@ import ca_keras as ca
 from ca_keras.data import images, sheets
 from tests import helpers
 
-MANIFEST = "path,label,context\nimg/a.png,007,left\nimg/b.png,NA,right\nimg/c.png,7,\n"
+MANIFEST = "path,label,context\nimg/a.png,007,left\nimg/b.png,NA,right\nimg/c.png,8,\n"
 
 
 def named(examples):
@@ -69,7 +69,7 @@ def test_an_image_at_the_wrong_depth_is_named(photos, tmp_path):
 def test_manifests_as_spreadsheets_save_them(text, tmp_path):
     (tmp_path / "list.CSV").write_bytes(text.encode())
     examples = ca.read_examples(tmp_path / "list.CSV")
-    assert named(examples) == ["007", "NA", "7"]
+    assert named(examples) == ["007", "NA", "8"]
     assert examples.files == [str(tmp_path / "img" / f"{name}.png") for name in "abc"]
     assert examples.contexts[0].codes.tolist() == [0, 1, -1]
 
@@ -100,8 +100,11 @@ def test_limits_on_tables(tmp_path, monkeypatch):
     path = tmp_path / "list.csv"
     path.write_text(MANIFEST)
     monkeypatch.setattr(sheets, "MAX_ROWS", 2)
-    with pytest.raises(ca.InputError, match="limit of 2 rows"):
+    with monkeypatch.context() as patch, pytest.raises(ca.InputError, match="limit of 2 rows"):
+        patch.delattr(sheets, "_rows")  # No row may be kept before that.
         ca.read_examples(path)
+    path.write_text("A title\n" + MANIFEST.replace("img/c.png,8,", ",,\n\n"))
+    assert len(ca.read_examples(path)) == 2
     with path.open("ab") as file:
         file.truncate(sheets.MAX_BYTES + 1)
     with pytest.raises(ca.InputError, match="limit of 1 GiB"):

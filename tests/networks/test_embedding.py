@@ -1,6 +1,7 @@
 import contextlib
 import hashlib
 import sqlite3
+import zlib
 from pathlib import Path
 
 import keras
@@ -12,6 +13,7 @@ import ca_keras as ca
 from ca_keras.data import encoded, images
 from ca_keras.networks import cache, embedding
 from tests import helpers
+from tests.data import profiles
 
 
 def test_a_photo_is_embedded_once_for_each_backbone(photos, monkeypatch):
@@ -33,6 +35,20 @@ def test_a_file_is_read_once_for_all_its_boxes_and_keeps_its_keys(photos, tmp_pa
     assert (len(reads), found.problems, len(np.unique(found.features, axis=0))) == (1, {}, 3)
     content = Path(path).read_bytes()
     assert found.digests == [hashlib.sha256(content + e.encode()).digest()[:16] for e in ends]
+
+
+def test_an_earlier_decoders_features_serve_only_plain_photos(tmp_path, monkeypatch):
+    monkeypatch.setenv("CA_KERAS_CACHE", str(tmp_path))
+    pixels, backbone = helpers.patterns(1, 1).store[0], helpers.backbone()
+    files = [helpers.encoded(pixels, icc_profile=icc) for icc in (None, profiles.DISPLAY_P3)]
+    examples = ca.Examples.from_arrays(files, ["plain", "wide"])
+    fresh = embedding.embed(backbone, examples).inputs()
+    stale = bytes(fresh[0].nbytes)
+    with contextlib.closing(sqlite3.connect(next(tmp_path.glob("*.sqlite")))) as sql, sql:
+        sql.execute("UPDATE outputs SET value = ?, checksum = ?", [stale, zlib.crc32(stale)])
+    plain, wide = embedding.embed(backbone, examples).inputs()
+    assert not plain.any()
+    np.testing.assert_allclose(wide, fresh[1], atol=1e-5)
 
 
 def cut_short(path):
