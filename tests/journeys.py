@@ -24,12 +24,24 @@ import numpy as np
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-README = re.findall(r"^ca-keras .*", (ROOT / "README.md").read_text(), re.MULTILINE)
+CATALOGUE, TRAINING = (
+    re.findall(r"^ca-keras .*", part, re.MULTILINE)
+    for part in (ROOT / "README.md").read_text().split("## When to choose `train`")
+)
 PEOPLE = re.findall(r"^ca-keras .*", (ROOT / "docs/people.md").read_text(), re.MULTILINE)
 BRIEFLY = "--iterations=20 --validation_episodes=20"
 DRAWINGS = f"{BRIEFLY} --image_size=28 --channels=1 --filters=16"
-# The commands that the README leaves out.
+# Groceries of which no two look alike, so that a few photos of each can show a precision.
+GROCERIES = (
+    "Banana Pineapple Watermelon Kiwi Pomegranate Lemon Asparagus Aubergine Carrots Ginger Leek "
+    "Brown-Cap-Mushroom Tropicana-Apple-Juice Arla-Standard-Milk Oatly-Oat-Milk"
+)
+# What goes on from the README's training, and a catalogue over a tiny backbone.
 OTHERS = [
+    "ca-keras inspect --data=photos",
+    "ca-keras evaluate --run=runs/first",
+    "ca-keras export --model=model.keras --to=saved_models/model",
+    "ca-keras verify --model=saved_models/model photo.jpg",
     "ca-keras demo --out=demo",
     "ca-keras report --run=runs/first",
     f"ca-keras compare --dataset=glyphs --run=runs/pair --seeds=1 --episodes=8 {BRIEFLY}"
@@ -90,17 +102,13 @@ def copy_classes(classes, images, to):
             shutil.copy(image, Path(to, folder.name))
 
 
-def follow_the_readme(training, answer):
-    """Runs its commands, with `training` after train's own flags. The photo shows `answer`."""
+def follow(lines, **flags):
+    """Runs commands, each with any further flags under its name, and returns what each printed."""
     printed = {}
-    for line in README:
-        name = line.split()[1]
-        words = shlex.split(line, comments=True)
-        printed[name] = run(*(training(words) if name == "train" else words))
-    accuracy = float(re.search(r"accuracy ([\d.]+)%", printed["evaluate"])[1])
-    assert accuracy > 30, "Chance is 20%."
-    for name in ("predict", "verify"):
-        assert f"photo.jpg: {answer} " in printed[name], printed[name]
+    for words in (shlex.split(line, comments=True) for line in lines):
+        name = "_".join(words[1 : 3 if words[1] == "catalog" else 2])
+        printed[name] = run(*words, *flags.get(name, "").split())
+    return printed
 
 
 def wheel():
@@ -123,29 +131,29 @@ def omniglot():
 
     min(Path("few/character03").iterdir()).rename("few/character03/0.png")
 
-    def from_scratch(words):
-        return [word for word in words if not word.startswith("--backbone")] + DRAWINGS.split()
-
-    follow_the_readme(from_scratch, new[0].name)
-    printed = [run(*line.split()) for line in OTHERS]
-    assert "5 products and 15 photos" in printed[-1]
+    from_scratch = [re.sub(r" --backbone=\S+", "", line) for line in TRAINING]
+    printed = follow(from_scratch + OTHERS, train=DRAWINGS)
+    accuracy = float(re.search(r"accuracy ([\d.]+)%", printed["evaluate"])[1])
+    assert accuracy > 30, "Chance is 20%."
+    for name in ("predict", "verify"):
+        assert f"photo.jpg: {new[0].name} " in printed[name], printed[name]
+    assert "5 products and 15 photos" in printed["catalog_list"]
     for made in ("demo/predictions.png", "runs/first/report.html", "shop/evaluation.html"):
         assert Path(made).stat().st_size
 
 
 def grocery():
-    """The README's commands as they stand, and a catalogue, with the extra `pretrained`."""
+    """The README's commands, with the extra `pretrained` and its smallest download."""
     folder = unpack("grocery") / "train"
-    new = [folder / "Fruit" / name for name in ("Banana", "Lime", "Pineapple")]
-    copy_classes(sorted(folder.glob("Packages/*/*"))[::2], slice(5), "photos")
-    copy_classes(new, slice(3), "few")
-    shutil.copy(max(new[0].iterdir()), "photo.jpg")
-    follow_the_readme(lambda words: words + BRIEFLY.split(), "Banana")
-    run("ca-keras", "catalog", "build", "--data=few", "--catalog=shop", "--backbone=dinov2-small")
-    assert re.search(
-        r"jpg: (unknown \(nearest: )?Banana ",
-        run("ca-keras", "predict", "--model=shop", "photo.jpg"),
-    )
+    products = [next(folder.rglob(name)) for name in GROCERIES.split()]
+    copy_classes(products, slice(0, 10, 2), "photos")
+    copy_classes(products, slice(1, 8, 2), "held_back")
+    copy_classes(products[:3], slice(0, 6, 2), "few")
+    shutil.copy(max(products[0].iterdir()), "photo.jpg")
+    catalogue = follow(CATALOGUE, catalog_build="--backbone=dinov2-small")
+    for name in ("predict", "verify"):
+        assert re.search(r"photo.jpg: Banana .*; accept", catalogue[name]), catalogue[name]
+    assert "photo.jpg: Banana " in follow(TRAINING, train=BRIEFLY)["predict"]
 
 
 def people():

@@ -41,7 +41,10 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
     shutil.copytree("photos/c0", "few")
     shutil.copy("few/k0/0.png", "photo.jpg")
     helpers.write_folder(helpers.patterns(3, noise=11), tmp_path / "unseen")
-    shutil.copytree("unseen/c0", "held_back")
+    if page.name == "README.md":
+        helpers.write_folder(helpers.patterns(30, 2, noise=11), tmp_path / "held_back")
+    else:
+        shutil.copytree("unseen/c0", "held_back")
     for context, noise in (("stock", 5), ("shop", 40)):
         pixels = helpers.patterns(6, 2, noise=noise)
         helpers.write_folder(
@@ -108,9 +111,9 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_every_command_is_in_a_journey():
-    lines = [f"{line} " for line in journeys.README + journeys.PEOPLE + journeys.OTHERS]
+    lines = journeys.CATALOGUE + journeys.TRAINING + journeys.PEOPLE + journeys.OTHERS
     for command in main.COMMANDS:
-        assert any(line.startswith(f"ca-keras {command} ") for line in lines), command
+        assert any(f"{line} ".startswith(f"ca-keras {command} ") for line in lines), command
 
 
 def test_the_results_are_what_the_records_print():
