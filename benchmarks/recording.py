@@ -1,4 +1,4 @@
-"""Results on disk, one JSON file per benchmark, each entry with the machine that measured it."""
+"""Results on disk: one JSON file per benchmark or study, with each entry's machine."""
 
 import os
 import re
@@ -24,6 +24,7 @@ def record(benchmark: str, key: str, entry: dict[str, Any]) -> None:
     """Adds or replaces one entry, and prints it."""
     print(key, entry, flush=True)
     path = Path(_FOLDER.value) / f"{benchmark}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
         files.write_json(path, {**read(benchmark), key: {**entry, "machine": machine()}})
 

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from scipy import stats
+
 from benchmarks import recording
 
 Rows = Iterator[Sequence[object]]
@@ -21,6 +23,11 @@ def table(rows: Callable[[], Rows]) -> Callable[[], Rows]:
 def records(benchmark: str) -> dict[str, Any]:
     """A benchmark's committed entries."""
     return recording.read(benchmark, recording.COMMITTED)
+
+
+def half_interval(values: Any) -> float:
+    """As `ca.interval`, which would import TensorFlow."""
+    return stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
 
 
 def signed(points: float) -> str:

@@ -76,13 +76,17 @@ def main(_: list[str]) -> None:
         train, validation, test = ca.split(fold, ways=1)
         for name, method in methods(fold, train, validation, out).items():
             errors[name] += baselines.errors(method, test)
+    source = FLAGS.dataset
     if people.class_names[0].startswith("synthetic"):
+        source = "synthetic"
         print("SYNTHETIC silhouettes: these figures say nothing about real video.")
     for name, values in errors.items():
-        gap = studies.mean_of(np.subtract(values, errors["pre-training"]), ".2f")
-        print(
-            f"{name}: {studies.mean_of(values, '.2f')} over {len(values)} people, {gap} from "
-            f"pre-training. The paper, on its videos: {PAPER.get(name, 'not run')}"
+        studies.record(
+            f"{source}/{FLAGS.preset}/{name}",
+            error=studies.mean_of(values),
+            from_pre_training=studies.mean_of(np.subtract(values, errors["pre-training"])),
+            people=len(values),
+            paper_on_its_videos=PAPER.get(name),
         )
 
 

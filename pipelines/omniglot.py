@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import alphabets
+import numpy as np
 import studies
 from absl import app, flags
 
@@ -54,11 +55,12 @@ def main(_: list[str]) -> None:
         if not FLAGS.alphabets:
             out = Path(FLAGS.out, f"{name}-by-{FLAGS.split}")
             run = ca.train(omniglot, out, split=FLAGS.split, **settings)
-            score = ca.evaluate(run, baselines=False)
-            print(f"{name}: {score}, after {run.summary()['seconds']:.0f} s of training")
+            scores = {f"{ways}-way": studies.accuracy(run)}
             if FLAGS.split == "context":
-                score = ca.evaluate(run, ways=20, within_context=True, baselines=False)
-                print(f"  within one alphabet: {score}")
+                within = studies.accuracy(run, ways=20, within_context=True)
+                scores["20-way, within one alphabet"] = within
+            cost = {"iterations": run.settings.iterations, "seconds": run.summary()["seconds"]}
+            studies.record(f"omniglot/{out.name}", accuracy=scores, **cost)
         for count, weight in itertools.product(map(int, FLAGS.alphabets), FLAGS.context_weights):
             found = []
             for seed in range(FLAGS.splits):
@@ -69,7 +71,14 @@ def main(_: list[str]) -> None:
             plain, aware = ([pair[arm]["score"] for pair in found] for arm in studies.ARMS)
             listed = PAPER.get((learner, ways, shots), "").split()
             paper = dict(zip(PAPER_ALPHABETS, listed, strict=False)).get(count)
-            print(f"{out.parent.name}: {studies.paired(plain, aware)}; the paper: {paper}")
+            studies.record(
+                f"omniglot/{out.parent.name}",
+                without_labels=studies.mean_of(plain),
+                with_labels=studies.mean_of(aware),
+                gain=studies.mean_of(np.subtract(aware, plain)),
+                splits=FLAGS.splits,
+                paper=paper,
+            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""What the case studies share: paired runs, and figures with their intervals."""
+"""What the case studies share: paired runs, and recording figures with their intervals."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,27 @@ import numpy as np
 
 import ca_keras as ca
 
+sys.path.append(str(Path(__file__).parents[1]))  # A script has only its own folder on the path.
+from benchmarks import recording
+
 ARMS = ("baseline", "context_agnostic")
 
 
-def mean_of(values: Any, form: str = ".1%") -> str:
+def record(key: str, **entry: Any) -> None:
+    """Prints a result, and records it as the benchmarks do."""
+    recording.record("studies", key, entry)
+
+
+def mean_of(values: Any) -> list[float | None]:
     """The mean, and half its 95% interval."""
     half = ca.interval(values)
-    return f"{np.mean(values):{form}}" + ("" if half is None else f" ± {half:{form}}")
+    return [round(float(np.mean(values)), 4), half and round(half, 4)]
 
 
-def paired(plain: Sequence[float], aware: Sequence[float]) -> str:
-    """Accuracies without and with context labels, and their difference over splits."""
-    gain = mean_of(np.subtract(aware, plain))
-    return f"{np.mean(plain):.1%} without context labels, {np.mean(aware):.1%} with, gain {gain}"
+def accuracy(run: ca.Run, **options: Any) -> list[float | None]:
+    """A run's test accuracy, and half its 95% interval."""
+    score = ca.evaluate(run, baselines=False, **options)
+    return [round(score.mean, 4), score.ci95 and round(score.ci95, 4)]
 
 
 def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]) -> None:
@@ -42,22 +51,22 @@ def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]
         ]
         out = Path(flags.out, "-".join(Path(part).name for part in label))
         ca.compare(examples, out, seeds=1, split=split, backbone=flags.backbone, **settings)
-        print(f"Split by {split}. The paper: {paper.get((flags.learner, split, flags.shots))}")
-        for arm in ARMS:
-            run = ca.Run(out / "seed-0" / arm)
-            print(f"  {arm}, trained for {run.summary()['seconds']:.0f} s")
-            for shots in sorted({flags.shots, 5}):
-                print(f"    {ca.evaluate(run, shots=shots, baselines=False)}")
+        runs = {arm: ca.Run(out / "seed-0" / arm) for arm in ARMS}
         if flags.backbone:
             untrained = {"iterations": 1, "outer_rate": 0.0, "inner_rate": 0.0, "learner": "maml"}
             own = {**settings, **untrained, "split": split, "backbone": flags.backbone}
-            (width,) = run.learner.example_shape
+            (width,) = runs[ARMS[0]].learner.example_shape
             identity = keras.layers.Dense(width, kernel_initializer="identity")
             body = keras.Sequential([keras.Input((width,)), identity])
-            run = ca.train(examples, f"{out}-means", body=body, **own)
-            print("  nearest class mean of the same features")
-            for shots in sorted({flags.shots, 5}):
-                print(f"    {ca.evaluate(run, shots=shots, baselines=False)}")
+            runs["nearest_mean"] = ca.train(examples, f"{out}-means", body=body, **own)
+        for arm, run in runs.items():
+            record(
+                f"{name}/{out.name}/{arm}",
+                accuracy={f"{n}-shot": accuracy(run, shots=n) for n in sorted({flags.shots, 5})},
+                iterations=run.settings.iterations,
+                seconds=round(run.summary()["seconds"]),
+                paper=paper.get((flags.learner, split, flags.shots)),
+            )
 
 
 def define_photo_flags(flags: Any, name: str) -> None:

@@ -3,6 +3,8 @@
 import ast
 import collections
 import graphlib
+import inspect
+import pkgutil
 from pathlib import Path
 
 import keras
@@ -168,3 +170,17 @@ def test_pipelines_use_the_public_api_alone():
         tree = ast.parse(path.read_text())
         assert not [name for name in imported(tree) if name.startswith("ca_keras.")], path
         assert not [name for name in attributes(tree) if name.startswith("_")], path
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "benchmarks").rglob("*.py")), ids=lambda p: str(p.relative_to(ROOT))
+)
+def test_benchmarks_name_only_what_the_library_has(path):
+    """No test runs them, so a renaming would otherwise break them unnoticed."""
+    tree = ast.parse(path.read_text())
+    names = (name for name in imported(tree) if name.startswith("ca_keras."))
+    found = {name.rpartition(".")[2]: pkgutil.resolve_name(name) for name in names}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            owner = found.get(getattr(node.value, "id", None))
+            assert not inspect.ismodule(owner) or hasattr(owner, node.attr), ast.unparse(node)

@@ -7,9 +7,8 @@ entry holds a run's figures, or names the variant that it is the `same_as`.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
-from benchmarks.tabling import signed
+from benchmarks.tabling import half_interval, signed
 
 # Swapping was designed with these in view. It cannot undo the further ones.
 FIRST_PLANTED = ("tint", "texture", "stroke")
@@ -45,9 +44,9 @@ class Gain(NamedTuple):
         return f"{np.median(ratios):.2f}×" if ratios else ""
 
     def __str__(self) -> str:
-        if (freedom := len(self.by_split) - 1) < 1:
+        if len(self.by_split) < 2:
             return self.mean()
-        return f"{self.mean()} ± {stats.t.ppf(0.975, freedom) * stats.sem(self.by_split):.1f}"
+        return f"{self.mean()} ± {half_interval(self.by_split):.1f}"
 
 
 def sibling(key: str, variant: str) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
 
-from benchmarks.tabling import Rows, records, table
+from benchmarks.tabling import Rows, half_interval, records, table
 
 _CHANNELS = {"all": "All 18 channels", "arm": "The arm's 6"}
 _PEOPLE = [f"p{number}" for number in range(1, 9)]
@@ -13,7 +12,7 @@ _FOLDS, _UNTUNED_FOLDS = range(6), (1, 3, 5)
 
 
 def _mean(values: Sequence[float] | np.ndarray, form: str = ".1f") -> str:
-    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    half = half_interval(values)
     return f"{np.mean(values):{form}} ± {half:{form.lstrip('+')}}".replace("-", "−")
 
 

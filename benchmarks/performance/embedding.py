@@ -5,7 +5,6 @@ The catalogues and their exports stay in --out, so that the same command again o
 
 import functools
 import itertools
-import multiprocessing
 import os
 import shutil
 import tempfile
@@ -17,7 +16,7 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.performance import embedding_peers
-from benchmarks.performance.turns import Rival, Work
+from benchmarks.performance.turns import Rival, Work, apart
 from ca_keras import choices
 
 BATCHES = [1, 16]
@@ -48,8 +47,6 @@ def enrolling(folder: Path, scratch: Path, photos: list[bytes]) -> tuple[None, W
     def add(size: int) -> None:
         catalog.add(ca.Examples.from_arrays([p + next(endings) for p in photos[:size]], [0] * size))
 
-    for size in BATCHES:  # oneDNN prepares each shape once.
-        add(size)
     return None, {size: functools.partial(add, size) for size in BATCHES}
 
 
@@ -63,8 +60,6 @@ def serving(folder: Path, photos: list[bytes]) -> tuple[None, Work]:
         answers = loaded.signatures["serving_default"](tf.constant(photos[:size]))
         assert answers["valid"].numpy().all()
 
-    for size in BATCHES:
-        serve(size)
     return None, {size: functools.partial(serve, size) for size in BATCHES}
 
 
@@ -72,8 +67,8 @@ def measure(backbone: str, photos: list[bytes], scratch: Path) -> dict[str, dict
     """Each form's photos per second, for each batch size, turn by turn."""
     exact, fast = (Path(FLAGS.out, backbone, form) for form in ("exact", "fast"))
     os.environ["CA_KERAS_CACHE"] = str(scratch / "cache")
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pool.starmap(publish, [(backbone, exact, photos), (f"{backbone}:fast", fast, photos)])
+    apart(publish, backbone, exact, photos)
+    apart(publish, f"{backbone}:fast", fast, photos)
     rivals = {
         "enrolling": Rival(enrolling, exact, scratch, photos),
         "serving": Rival(serving, exact, photos),

@@ -27,8 +27,6 @@ def pytorch(backbone: str, batches: list[int]) -> tuple[None, Work]:
             for network in networks:
                 network(pixels)
 
-    for size in batches:
-        forward(torch.rand(size, *_SHAPE))
     return None, {size: functools.partial(forward, torch.rand(size, *_SHAPE)) for size in batches}
 
 
@@ -48,8 +46,6 @@ def onnx_runtime(backbone: str, batches: list[int], folder: Path) -> tuple[None,
             session.run(None, {"pixels": pixels})
 
     pixels = np.random.default_rng(0).random((max(batches), *_SHAPE), np.float32)
-    for size in batches:
-        forward(pixels[:size])
     return None, {size: functools.partial(forward, pixels[:size]) for size in batches}
 
 

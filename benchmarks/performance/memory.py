@@ -1,16 +1,12 @@
-"""Peak memory for many records, and for a batch of large JPEGs. Each case has its own process.
-
-python -m benchmarks.performance.memory
-"""
+"""Peak memory for many records, and for a batch of large JPEGs. Each case has its own process."""
 
 import io
-import multiprocessing
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +19,7 @@ from PIL import Image
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue.scale import jpeg
+from benchmarks.performance.turns import apart
 from ca_keras.networks import embedding
 from ca_keras.serving import c_loader, verifying
 
@@ -108,12 +105,6 @@ def large_jpegs() -> dict[str, bytes]:
     camera, file = jpeg(4000, 3000), io.BytesIO()
     Image.open(io.BytesIO(camera)).save(file, "JPEG", quality=90, progressive=True, subsampling=0)
     return {"baseline": camera, "progressive": file.getvalue()}
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls a function in a new process."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def main(_: list[str]) -> None:

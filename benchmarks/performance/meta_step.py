@@ -12,7 +12,7 @@ from absl import app, flags
 
 from benchmarks import recording
 from benchmarks.performance import workloads as rows
-from benchmarks.performance.turns import Rival, Work, rate
+from benchmarks.performance.turns import Rival, Work, apart, rate
 from benchmarks.performance.workloads import COMPILED, EAGER, ROWS, Row
 
 OURS, PLAIN = "ca_keras", "plain graph"
@@ -175,11 +175,9 @@ def measure(row: Row) -> dict[str, Any]:
 
 def main(_: list[str]) -> None:
     chosen = [ROWS[int(number) - 1] for number in FLAGS.rows]
-    if "check" in FLAGS.parts:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            for row, gaps in zip(chosen, pool.imap(exact_gaps, chosen), strict=True):
-                recording.record("gradients", row.title, gaps)
-                assert max(gaps.values()) < 1e-5, "The forms compute different gradients."
+    for row in chosen if "check" in FLAGS.parts else ():
+        recording.record("gradients", row.title, gaps := apart(exact_gaps, row))
+        assert max(gaps.values()) < 1e-5, "The forms compute different gradients."
     for row in chosen if "time" in FLAGS.parts else ():
         recording.record("speed", f"{row.title}/{recording.machine()}", measure(row))
 

@@ -16,6 +16,7 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
+from benchmarks.performance.turns import seconds
 from ca_keras.training import building, checkpoints, plan, presets
 from pipelines import silhouettes
 
@@ -23,13 +24,6 @@ FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder, for `overhead`.")
 flags.DEFINE_list("parts", "overhead,scale,memory,adaptations,kills,many,video", "What to measure.")
 COMMAND = [sys.executable, "-m", "ca_keras"]
-
-
-def seconds(*command: Any) -> float:
-    """How long a command takes."""
-    started = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - started
 
 
 def small_predictor(scratch: Path) -> tuple[Path, Path]:

@@ -1,6 +1,7 @@
-"""Timing rivals in alternating turns, each in a process of its own."""
+"""Timing commands, and rivals in alternating turns, each in a process of its own."""
 
 import multiprocessing
+import subprocess
 import time
 from collections.abc import Callable, Hashable, Mapping
 from multiprocessing.connection import Connection
@@ -16,6 +17,8 @@ _SPINNING_SECONDS = 0.2
 
 class Rival:
     """A process that has called `prepare`, which returns a report and the functions to time.
+
+    Each function is called once before it is timed, since oneDNN prepares each shape once.
 
     Attributes:
         report: What `prepare` reported.
@@ -47,6 +50,19 @@ class Rival:
         return self._pipe.recv()
 
 
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function in a new process."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def seconds(*command: object) -> float:
+    """How long a command takes."""
+    started = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return round(time.perf_counter() - started, 2)
+
+
 def rate(function: Callable[[], object], seconds: float) -> float:
     """Calls per second."""
     started, calls = time.perf_counter(), 0
@@ -58,6 +74,8 @@ def rate(function: Callable[[], object], seconds: float) -> float:
 
 def _serve(pipe: Connection, prepare: Callable[..., tuple[Any, Work]], arguments: tuple) -> None:
     report, work = prepare(*arguments)
+    for function in work.values():
+        function()
     pipe.send((report, list(work)))
     while turn := pipe.recv():
         pipe.send(rate(work[turn[0]], turn[1]))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
+from benchmarks import recording
 from pipelines import alphabets, silhouettes
 from tests import helpers
 
@@ -59,6 +60,7 @@ def test_calories_from_synthetic_video(tmp_path):
         f"--data={tmp_path}/data",
         f"--out={tmp_path}/runs",
         "--context=bmi",
+        f"--results={tmp_path}",
     ]
     flags += ["--learners=reptile", "--folds=0", "--only_folds=1", "--iterations=1"]
     code = """if True:
@@ -69,13 +71,7 @@ def test_calories_from_synthetic_video(tmp_path):
         calories.app.run(calories.main)
     """
     output = helpers.finish(helpers.python("-c", code, *flags, cwd=SCRIPTS))
-    names = [line.split(":")[0] for line in output.splitlines()]
-    assert names == [
-        "SYNTHETIC silhouettes",
-        "lookup",
-        "reptile",
-        "CA-reptile",
-        "pre-training",
-        "fine-tuning",
-    ]
+    names = ["lookup", "reptile", "CA-reptile", "pre-training", "fine-tuning"]
+    assert list(recording.read("studies", tmp_path)) == [f"synthetic/default/{n}" for n in names]
+    assert output.startswith("SYNTHETIC silhouettes")
     assert "nan" not in output
