@@ -56,17 +56,13 @@ def _levels(regime: str) -> list[str]:
 
 @table
 def real_gains() -> Rows:
-    yield "Training (`--regimes`)", *SETS.values(), "Mean gain", "Runs in which the plan acted"
-    for regime, title in {
-        "confounded": "Each class in one context",
-        "crossed": "Each class in all contexts",
-        "shuffled": "Confounded, with the labels shuffled",
-        "unseen": "Confounded, and tested with a context that training never saw",
+    yield "Training (`--regimes`)", *SETS.values(), "Mean gain"
+    for (regime, variant), title in {
+        ("confounded", "default"): "Each class in one context",
+        ("crossed", "erase_and_within"): "Each class in all contexts, with the plan forced on",
+        ("unseen", "default"): "Confounded, and tested with a context that training never saw",
     }.items():
-        if cells := _row(regime, "default"):
-            mean = gain(regime, "default", _sets(regime))
-            acted = f"{len(mean.pairs)} of {len(mean.by_split) * len(_sets(regime))}"
-            yield f"{title} (`{regime}`)", *cells, acted
+        yield f"{title} (`{regime}`)", *_row(regime, variant)
 
 
 @table
