@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 import ca_keras as ca
+from ca_keras.serving import verifying
 from tests import helpers
 
 # The commands would turn oneDNN on, and must round as this process does.
@@ -21,6 +22,18 @@ tf.config.set_logical_device_configuration(
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["CA_KERAS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def server_libraries():
+    """Loads exports with another TensorFlow's libraries, if `.ci/run` names their folder."""
+    folder, usual = os.environ.get("CA_KERAS_SERVER_TENSORFLOW"), verifying.loader_arguments
+    libraries = [f"{folder}/tensorflow/libtensorflow_{part}.so.2" for part in ("framework", "cc")]
+    with pytest.MonkeyPatch.context() as patch:
+        if folder:
+            other = {"libraries": libraries}
+            patch.setattr(verifying, "loader_arguments", lambda version: usual(version) | other)
+        yield
 
 
 @pytest.fixture(scope="session")

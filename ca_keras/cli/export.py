@@ -5,6 +5,7 @@ from absl import flags
 import ca_keras as ca
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
+from ca_keras.cli.predict import UNCALIBRATED
 from ca_keras.data import notices
 from ca_keras.errors import log
 
@@ -15,9 +16,9 @@ def _define(values: Flags) -> None:
     define_top_k(values)
     text = "Lets any caller read the paths of a catalogue's photos, which --explain shows."
     flags.DEFINE_bool("with_paths", False, text, values)
-    text = "Labelled examples, on which it must be no worse than the newest version under --to."
+    text = "Labelled examples, on which it must be no worse than the last five versions in --to."
     flags.DEFINE_string("gate", None, f"{text} {data_flags.FORMS}", values)
-    text = "The accuracy that it may lose, as a share, or the absolute error that it may gain."
+    text = "The share by which its accuracy and accept may get worse, or else its absolute error."
     flags.DEFINE_float("gate_tolerance", 0.0, text, flag_values=values)
     data_flags.define_columns(values)
     values["image_key"].help = "The feature of a tf.Example with the image, and of the gate's."
@@ -39,6 +40,8 @@ def _run(values: Flags, _: list[str]) -> Result:
     for name, what in (("top_k", "gives no classes"), ("image_key", "takes no images")):
         if values[name].present and described[name] is None:
             log.warning("--%s has no effect: the model %s.", name, what)
+    if "calibration" in described and not metadata.is_calibrated(described):
+        log.warning(UNCALIBRATED)
     command = serving_command(values.to)
     lines = [f"Published version {done['version']} at {done['path']}. To serve it:", command]
     if gate is not None:

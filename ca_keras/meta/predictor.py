@@ -31,6 +31,7 @@ class Predictor(keras.Model):
         columns: For a model of table rows, the names of its input columns.
         source: The run that it was adapted from, which an export records.
         profiler: What lets one export serve any person, if only the head differs between them.
+        support_digests: They stand for the examples it was adapted to, which a gate leaves out.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Predictor(keras.Model):
         source: str = "",
         format_version: int = FORMAT_VERSION,
         profiler: Profiler | None = None,
+        support_digests: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -50,6 +52,7 @@ class Predictor(keras.Model):
         self.class_names = None if class_names is None else tuple(class_names)
         self.takes_images, self.columns = takes_images, tuple(columns)
         self.source, self.profiler = source, profiler
+        self.support_digests = tuple(support_digests)
         self.example_shape = tuple(network.input_shape[1:])
         self.built = True
 
@@ -91,6 +94,7 @@ class Predictor(keras.Model):
             "takes_images": self.takes_images,
             "columns": list(self.columns),
             "source": self.source,
+            "support_digests": list(self.support_digests),
             **({"profiler": profiler} if profiler else {}),
         }
 

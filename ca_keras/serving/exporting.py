@@ -11,11 +11,14 @@ import keras
 
 from ca_keras import files
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, log, require_at_least
-from ca_keras.serving import gating, graphs, metadata, models, publishing, verifying, warmup
+from ca_keras.errors import InputError, log, require_at_least, some
+from ca_keras.serving import graphs, metadata, models, publishing, repository, verifying, warmup
+from ca_keras.serving.gating import Gate
 from ca_keras.serving.signatures import Servable
 
 SERVER_IMAGE = "tensorflow/serving:2.20.0"
+# By itself a server gives up on a slow upload after five minutes, and loads nothing else meanwhile.
+SERVER_FLAGS = "--max_num_load_retries=1440", "--num_load_threads=2"
 
 
 def export(
@@ -39,13 +42,18 @@ def export(
         versioned: Publishes as `to/<number>`. Otherwise as `to` itself, which TFX expects.
         with_paths: Lets any caller read the paths of a catalogue's photos, as `neighbours`, and
             names a predictor's run in the metadata. Otherwise photos are known only by number.
-        gate: Labelled examples. The export is published only if it scores no worse on them than
-            the newest version under `to`. If they have a split, its test part is used.
-        gate_tolerance: How much accuracy it may lose, or how much absolute error it may gain.
+        gate: Labelled examples that the model has not seen. The export is published only if its
+            first labels and its `accept` are no worse on them than those of the five newest
+            versions under `to`. If they have a split, its test part is used.
+        gate_tolerance: How much accuracy it may lose, or how much absolute error it may gain. The
+            shares that it accepts rightly and wrongly may get worse by as much.
 
     Returns:
         The `path` and the `version`. With a gate, `gate` has the `measure`, the number of
-        `examples`, the `new` and the `served` score, and the classes that got `worse`.
+        `examples`, the `new` score, the `served` score of the best version, which it was scored
+        `against`, and the classes that got `worse`. `copies`, `repeats` and `strangers` count the
+        examples left out. `new_accepts` and `served_accepts` are the shares of a catalogue's
+        answers that are accepted `rightly` and `wrongly`.
     """
     require_at_least(1, top_k=top_k)
     require_at_least(0, gate_tolerance=gate_tolerance)
@@ -53,8 +61,7 @@ def export(
         raise InputError("--gate_tolerance goes with --gate. Name the gate's labelled examples.")
     files.require_no_input(to, "--to", [getattr(model, "path", model)])
     live = models.servable(model, with_paths)
-    if gate is not None:
-        gate = gating.suited(gate, live.model.class_names)
+    judge = None if gate is None else Gate(gate, live, str(to), gate_tolerance)
     with publishing.staging(str(to), versioned) as staged:
         log.info("Writing the export.")
         _write(live, staged, top_k, image_key)
@@ -66,10 +73,10 @@ def export(
             raise InputError(
                 f"TF Serving could not run this model, so it was not published. {problems[0]}"
             )
-        gated = (
-            {} if gate is None else {"gate": gating.check(staged, str(to), gate, gate_tolerance)}
-        )
+        gated = {"gate": judge.check(staged)} if judge else {}
         path, version = publishing.publish(staged, str(to), versioned)
+    if versioned and (pins := repository.pinned(str(to))) and version not in pins:
+        log.warning("models.config pins version %s, so this one is not served yet.", some(pins))
     return {"path": path, "version": version, **gated}
 
 
@@ -102,4 +109,4 @@ def serving_command(to: files.PathLike) -> str:
     ports = ["-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"]
     docker = ["docker", "run", "--rm", *ports, *source]
     docker += ["-e", "TF_ENABLE_ONEDNN_OPTS=1"]  # By itself it is off on many processors.
-    return shlex.join([*docker, "-e", f"MODEL_NAME={name}", SERVER_IMAGE, *flags])
+    return shlex.join([*docker, "-e", f"MODEL_NAME={name}", SERVER_IMAGE, *SERVER_FLAGS, *flags])

@@ -56,27 +56,16 @@ def read(version: str) -> dict[str, Any]:
     return found
 
 
+def is_calibrated(described: dict[str, Any]) -> bool:
+    """Whether the export has a calibration that holds."""
+    calibration = described.get("calibration")
+    return bool(calibration and not calibration.get("outdated"))
+
+
 def upgraded(outputs: dict[str, np.ndarray], described: dict[str, Any]) -> dict[str, np.ndarray]:
     """A signature's outputs, with `calibrated` where an older catalogue's export lacks it."""
     if "known" not in outputs or "calibrated" in outputs:
         return outputs
-    calibration = described.get("calibration")
-    calibrated = outputs["valid"] & bool(calibration and not calibration.get("outdated"))
+    calibrated = outputs["valid"] & is_calibrated(described)
     accept = {"accept": outputs["accept"] & calibrated} if "accept" in outputs else {}
     return {**outputs, **accept, "calibrated": calibrated}
-
-
-def versions(repository: str) -> dict[int, str]:
-    """The numbers in use under a model's folder, with their names, which may be like `0007`."""
-    names = tf.io.gfile.listdir(repository) if tf.io.gfile.isdir(repository) else []
-    bare = (name.strip("/") for name in names)
-    return {int(name): name for name in bare if name.isascii() and name.isdigit()}
-
-
-def locate(path: files.PathLike) -> str | None:
-    """The folder of one version: `path` itself, or the newest below it. None if it is neither."""
-    folder = str(path)
-    if tf.io.gfile.isdir(folder) and tf.io.gfile.exists(posixpath.join(folder, GRAPH)):
-        return folder
-    names = versions(folder)
-    return posixpath.join(folder, names[max(names)]) if names else None

@@ -9,7 +9,7 @@ from ca_keras.catalog.catalog import Catalog
 from ca_keras.errors import InputError
 from ca_keras.meta.predictor import Predictor
 from ca_keras.networks import loading
-from ca_keras.serving import metadata, served
+from ca_keras.serving import repository, served
 from ca_keras.serving.of_catalog import ServableCatalog
 from ca_keras.serving.of_predictor import ServablePredictor
 from ca_keras.serving.signatures import Servable
@@ -53,4 +53,4 @@ def answering(model: Source, top_k: int) -> served.Served:
 def version_of(model: Source) -> str | None:
     """The folder of the exported version that `model` names, if it names one."""
     is_folder = isinstance(model, str | os.PathLike) and not Path(model).is_file()
-    return metadata.locate(str(model)) if is_folder else None
+    return repository.locate(str(model)) if is_folder else None

@@ -41,8 +41,8 @@ class ServablePredictor(Servable):
         return {"source": source if self.with_paths else unnamed}
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
-        """A predictor keeps no record of its examples."""
-        return set()
+        """Those of these examples that it was adapted to."""
+        return {*digests} & {*map(bytes.fromhex, self.model.support_digests)}
 
     def own_endpoints(self, top_k: int, default: Endpoint) -> dict[str, Endpoint]:
         """One signature makes a profile, and one takes it with each row."""

@@ -18,9 +18,12 @@ import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.errors import InputError, log
-from ca_keras.serving import metadata
+from ca_keras.serving import metadata, repository
 
 _CLAIMS, _IN_USE, _MODEL = "claims", "in-use.lock", "model"
+_OWN_NAMES = {metadata.GRAPH, "fingerprint.pb", "variables", "assets", "assets.extra"}
+Listing = dict[str, int]
+"""The size of each file."""
 
 
 @contextlib.contextmanager
@@ -50,6 +53,30 @@ def _clear_abandoned(parent: Path) -> None:
             shutil.rmtree(model.parent)
 
 
+def leftovers(to: str) -> dict[str, Listing]:
+    """The highest versions that are empty or half copied, unless an export has claimed them."""
+    found, claimed = {}, _claims(to).values()
+    for number, version in repository.versions(to).items():
+        if not tf.io.gfile.isdir(version) or repository.is_whole(version):
+            break
+        names = {name.strip("/") for name in tf.io.gfile.listdir(version)}
+        if number not in claimed and names <= _OWN_NAMES:
+            found[version] = _listing(version)
+    return found
+
+
+def clear(earlier: dict[str, Listing]) -> None:
+    """Removes the `leftovers` that have not changed since. Others are slow uploads."""
+    for version, listing in earlier.items():
+        if tf.io.gfile.isdir(version) and _listing(version) == listing and _remove(version):
+            log.warning("Removed %s, which was empty or half copied.", version)
+
+
+def _listing(version: str) -> Listing:
+    paths = (posixpath.join(at, name) for at, _, own in tf.io.gfile.walk(version) for name in own)
+    return {path: tf.io.gfile.stat(path).length for path in paths}
+
+
 def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
     """Moves the model to the next free version, or to `to` itself. Returns path and number."""
     if "://" in to:
@@ -72,11 +99,12 @@ def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
                 raise
 
 
-def _next_version(repository: str) -> int:
-    return max(metadata.versions(repository), default=0) + 1
+def _next_version(folder: str) -> int:
+    """A number is never used twice, not even that of a version that was withdrawn."""
+    return max(repository.versions(folder, repository.WITHDRAWN), default=0) + 1
 
 
-def _upload_as_next(staged: Path, repository: str) -> tuple[str, int]:
+def _upload_as_next(staged: Path, folder: str) -> tuple[str, int]:
     """Publishes on an object store, and then clears what earlier uploads left unfinished.
 
     A killed upload looks like a slow one. So an export clears a lower version by taking its claim
@@ -84,8 +112,8 @@ def _upload_as_next(staged: Path, repository: str) -> tuple[str, int]:
     for its claim. If that is gone, it starts again with a higher number.
     """
     while True:
-        number, claim = _claim_version(repository)
-        target, is_whole = posixpath.join(repository, str(number)), False
+        number, claim = _claim_version(folder)
+        target, is_whole = posixpath.join(folder, str(number)), False
         try:
             _upload(staged, target)
             is_whole = tf.io.gfile.exists(claim)
@@ -97,37 +125,38 @@ def _upload_as_next(staged: Path, repository: str) -> tuple[str, int]:
                 _remove(target)
             _remove(claim)
         if is_whole:
-            _clear_below(repository, number)
+            _clear_below(folder, number)
             return target, number
 
 
-def _claim_version(repository: str) -> tuple[int, str]:
+def _claim_version(folder: str) -> tuple[int, str]:
     """Object stores cannot rename, so a number goes to the export that finds only its own claim."""
-    tf.io.gfile.makedirs(posixpath.join(repository, _CLAIMS))
+    tf.io.gfile.makedirs(posixpath.join(folder, _CLAIMS))
     while True:
-        number = max([*_claims(repository).values(), *metadata.versions(repository), 0]) + 1
-        claim = posixpath.join(repository, _CLAIMS, f"{number}-{uuid.uuid4().hex}")
+        number = max(max(_claims(folder).values(), default=0) + 1, _next_version(folder))
+        claim = posixpath.join(folder, _CLAIMS, f"{number}-{uuid.uuid4().hex}")
         with tf.io.gfile.GFile(claim, "w") as file:
             file.write("claimed\n")
-        rivals = [path for path, taken in _claims(repository).items() if taken == number]
+        rivals = [path for path, taken in _claims(folder).items() if taken == number]
         # A rival whose claim has gone meanwhile has left a version of this number or a higher one.
-        if rivals == [claim] and number >= _next_version(repository):
+        if rivals == [claim] and number >= _next_version(folder):
             return number, claim
         _remove(claim)
         time.sleep(random.SystemRandom().uniform(0, 0.2))
 
 
-def _claims(repository: str) -> dict[str, int]:
+def _claims(folder: str) -> dict[str, int]:
     """The number that each claim's file is for."""
-    folder = posixpath.join(repository, _CLAIMS)
-    found = (re.fullmatch(r"([0-9]+)-[0-9a-f]+", name) for name in tf.io.gfile.listdir(folder))
+    folder = posixpath.join(folder, _CLAIMS)
+    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    found = (re.fullmatch(r"([0-9]+)-[0-9a-f]+", name) for name in names)
     return {posixpath.join(folder, name[0]): int(name[1]) for name in found if name}
 
 
-def _clear_below(repository: str, published: int) -> None:
+def _clear_below(folder: str, published: int) -> None:
     """Removes the claims to lower numbers, and those of their versions that have no graph."""
-    for claim, number in _claims(repository).items():
-        version = posixpath.join(repository, str(number))
+    for claim, number in _claims(folder).items():
+        version = posixpath.join(folder, str(number))
         if number < published and _remove(claim):
             is_whole = tf.io.gfile.exists(posixpath.join(version, metadata.GRAPH))
             if not is_whole and tf.io.gfile.exists(version) and _remove(version):

@@ -3,6 +3,7 @@
 import os
 import pickle
 import posixpath
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,12 +16,13 @@ import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.data import decoding, encoded
-from ca_keras.errors import InputError
-from ca_keras.serving import c_loader, graphs, metadata, samples, warmup
+from ca_keras.errors import InputError, log
+from ca_keras.serving import c_loader, graphs, metadata, repository, samples, warmup
 from ca_keras.serving.rows import as_rows
 
 Answers = list[dict[str, np.ndarray]]
 _TOLERANCE = 1e-2  # GPUs multiply in reduced precision.
+_MAPPED = Path("/proc/self/maps")
 
 
 def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict[str, Any]:
@@ -34,10 +36,11 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
         `ok`, the `problems` found, the version's `path`, the `devices` and `signatures` that
         were tried, and the `predictions` for `inputs`.
     """
-    version = metadata.locate(model)
+    version = repository.locate(model)
     if version is None:
         raise InputError(f"{model} is not an export, and holds none. Run export first.")
     described = metadata.read(version)
+    repository.pinned(posixpath.dirname(version.rstrip("/")))
     if inputs and not described["image_key"]:
         raise InputError("This model does not take images. Run verify without inputs.")
     recorded = warmup.read(version)
@@ -49,7 +52,7 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     if inputs:
         photos = np.array([_content(path) for path in inputs], object)
         requests.append(("serving_default", {"image_bytes": photos}))
-    devices = ["CPU", *["GPU"] * bool(tf.config.list_physical_devices("GPU"))]
+    devices = ["CPU", *["GPU"] * bool(tf.config.get_visible_devices("GPU"))]
     problems, found = [f"{warmup.FILE} is damaged."] * (recorded is None), []
     with tempfile.TemporaryDirectory() as scratch:
         local = _local_copy(version, Path(scratch))
@@ -60,6 +63,11 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
                 problems += _faults(requests, found[-1], found[-1 if is_loose else 0], len(names))
             except RuntimeError as error:
                 problems.append(f"On the {device}: {' '.join(str(error).split())[:400]}")
+    if found and found[0][0].keys() & {"accept", "calibrated"} == {"accept"}:
+        log.warning(
+            "An older release made this export. A server gives any caller its photos' paths, and "
+            "may accept answers without a calibration. Export it again."
+        )
     outputs = metadata.upgraded(found[0][-1], described) if inputs and found else None
     unread = {"error": f"a server reads only whole {decoding.FORMATS} files within its limits"}
     rows = as_rows(map(str, inputs), outputs) if outputs else []
@@ -73,13 +81,12 @@ def run(version: Path, requests: Sequence[tuple[str, Any]], device: str = "CPU")
 
     A request is a signature with its inputs by name, or with its only input.
     """
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "CPU" else {}
     with files.needing_room(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
         answers = Path(scratch) / "answers"
         process = subprocess.run(
             [sys.executable, "-P", c_loader.__file__, answers],
             input=pickle.dumps((loader_arguments(version), requests)),
-            env={**os.environ, "TF_FORCE_GPU_ALLOW_GROWTH": "true", **hidden},
+            env={**os.environ, **environment(device)},
             capture_output=True,
         )
         if process.returncode:
@@ -90,6 +97,22 @@ def run(version: Path, requests: Sequence[tuple[str, Any]], device: str = "CPU")
     if device not in result[0]:
         raise RuntimeError(f"The loader found no {device}.")
     return result[1]
+
+
+def environment(device: str) -> dict[str, str]:
+    """What gives the child this process's GPUs, and the CUDA libraries that found them."""
+    if device == "CPU":
+        return {"CUDA_VISIBLE_DEVICES": ""}
+    present, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(present)))))
+    own = [name for name, gpu in zip(names.split(","), present, strict=False) if gpu in visible]
+    loaded = re.findall(r"(?m)\s(/.*/nvidia/.*)/lib[^/\n]*$", _MAPPED.read_text(errors="replace"))
+    folders = dict.fromkeys(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *loaded]))
+    return {
+        "CUDA_VISIBLE_DEVICES": ",".join(own),
+        "LD_LIBRARY_PATH": ":".join(folders),
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    }
 
 
 def loader_arguments(version: Path) -> dict[str, Any]:

@@ -1,8 +1,4 @@
-"""The file of sample requests that Serving replays on loading a version, and `verify` too.
-
-Field numbers are from tensorflow_serving/apis/{prediction_log,predict,model}.proto. Encoding them
-here saves a dependency on Serving's API.
-"""
+"""The file of sample requests that Serving replays on loading a version, and `verify` too."""
 
 import posixpath
 from collections.abc import Iterable, Mapping
@@ -10,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf import empty_pb2, message, unknown_fields
-from tensorflow.core.framework import tensor_pb2
+from google.protobuf import message
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 FILE = "assets.extra/tf_serving_warmup_requests"
 Request = tuple[str, Mapping[str, np.ndarray]]
@@ -22,11 +18,9 @@ def write(version: Path, requests: Iterable[Request]) -> None:
     """Writes one `PredictionLog` per request. If any fails, Serving refuses the version."""
     with tf.io.TFRecordWriter(str(version / FILE)) as writer:
         for signature, inputs in requests:
-            request = _field(1, _field(3, signature.encode()))
-            for name, value in inputs.items():
-                tensor = tf.make_tensor_proto(value).SerializeToString()
-                request += _field(2, _field(1, name.encode()) + _field(2, tensor))
-            writer.write(_field(6, _field(1, request)))
+            tensors = {name: tf.make_tensor_proto(rows) for name, rows in inputs.items()}
+            request = {"model_spec": {"signature_name": signature}, "inputs": tensors}
+            writer.write(PredictionLog(predict_log={"request": request}).SerializeToString())
 
 
 def read(version: str) -> list[Request] | None:
@@ -34,26 +28,13 @@ def read(version: str) -> list[Request] | None:
     path = posixpath.join(version, FILE)
     try:
         records = tf.data.TFRecordDataset(path) if tf.io.gfile.exists(path) else ()
-        logs = [log for record in records for log in _fields(record.numpy(), 6)]
-        return [_request(_fields(log, 1)[0]) for log in logs]
-    except (tf.errors.DataLossError, message.DecodeError, IndexError):
+        logs = [PredictionLog.FromString(record.numpy()) for record in records]
+    except (tf.errors.DataLossError, message.DecodeError):
         return None
-
-
-def _request(content: bytes) -> Request:
-    names = _fields(_fields(content, 1)[0], 3) or [b"serving_default"]
-    entries = ((_fields(entry, 1)[0], _fields(entry, 2)[0]) for entry in _fields(content, 2))
-    parse = tensor_pb2.TensorProto.FromString
-    return names[0].decode(), {key.decode(): tf.make_ndarray(parse(raw)) for key, raw in entries}
-
-
-def _field(number: int, content: bytes) -> bytes:
-    """A length-delimited protobuf field."""
-    # A BytesList with one value is exactly such a field, with the number 1.
-    return bytes([number << 3 | 2]) + tf.train.BytesList(value=[content]).SerializeToString()[1:]
-
-
-def _fields(content: bytes, number: int) -> list[bytes]:
-    """The values of a message's length-delimited fields with this number."""
-    found = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(content))
-    return [field.data for field in found if field.field_number == number]
+    return [
+        (
+            request.model_spec.signature_name or "serving_default",
+            {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()},
+        )
+        for request in (log.predict_log.request for log in logs if log.HasField("predict_log"))
+    ]

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from ca_keras import choices, files
+from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, ShortageError, log, require_choice, some
 from ca_keras.meta.learner import Learner
@@ -107,7 +108,17 @@ class Run:
         source = f"run {self.path.resolve().name}, {self._checkpoint} checkpoint"
         source += f", baseline {baseline}" if baseline else ""
         names, profiler = adapted.class_names, adapted.profiler
-        return Predictor(network, names, takes_images, columns, source, profiler=profiler)
+        given = () if support is None else (support.store[row] for row in support.rows)
+        digests = [digest.hex() for digest, _ in encoded.read_each(given) if digest]
+        return Predictor(
+            network,
+            names,
+            takes_images,
+            columns,
+            source,
+            profiler=profiler,
+            support_digests=digests,
+        )
 
     # For the library's other packages. None of these is part of the public API.
 

@@ -1,5 +1,6 @@
 """Exports as TF Serving sees them: through the C++ loader, in a process without ca_keras."""
 
+import csv
 import json
 import pickle
 from pathlib import Path
@@ -12,7 +13,16 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks.performance import memory
-from ca_keras.serving import c_loader, graphs, metadata, models, signatures, verifying, warmup
+from ca_keras.serving import (
+    c_loader,
+    graphs,
+    metadata,
+    models,
+    repository,
+    signatures,
+    verifying,
+    warmup,
+)
 from ca_keras.serving.rows import as_rows
 from tests import helpers
 
@@ -90,6 +100,64 @@ def test_all_classes_ignores_top_k_and_puts_a_numbered_class_at_its_number():
     np.testing.assert_allclose(found["scores"][0], np.arange(1, 13) / 78, 1e-5)
     best = endpoints["classify"].function(records)
     assert best["classes"].numpy().tolist() == [[b"11", b"10"]]
+
+
+def test_an_example_may_hold_integers_for_floats(exported, regressor):
+    def record(**features):
+        feature = {
+            key: {"int64_list" if isinstance(v[0], int) else "float_list": {"value": v}}
+            for key, v in features.items()
+        }
+        return tf.train.Example(features={"feature": feature}).SerializeToString()
+
+    same = [record(speed=[a], slope=[b], other=[1]) for a in (2, 2.0) for b in (-1, -1.0)]
+    wrong = [record(speed=[2]), record(speed=[2, 2], slope=[1]), record(), b"junk"]
+    wrong.append(helpers.example({"speed": b"2", "slope": 1.0}))
+    (found,) = verifying.run(exported["regressor"], [("serve_examples", strings(same + wrong))])
+    assert found["valid"].tolist() == [True] * 4 + [False] * 5
+    expected = ca.predict(regressor, np.float32([[2, -1]]))[0]["value"]
+    np.testing.assert_allclose(found["value"][:4], [expected] * 4, 1e-5)
+
+
+def test_too_many_views_are_refused_by_the_graph(exported):
+    request = {"image_bytes": np.full((1, 33), b"", object), "among": strings([b""])}
+    with pytest.raises(RuntimeError, match="at most 32 files"):
+        verifying.run(exported["catalog"], [("serve_views", request)])
+
+
+def test_an_export_names_no_folder(exported, photos, catalog, run, regression):
+    folders = [photos, catalog.path, run.path, regression.path]
+    private = [*(folder.name for folder in folders), str(photos.parent), str(helpers.ROOT), ".png"]
+    for version in exported.values():
+        content = b"".join(helpers.contents(version).values())
+        assert not [name for name in private if name.encode() in content]
+
+
+def test_verify_gives_the_servers_own_answer_and_predict_converts(exported, photos, tmp_path):
+    paths = [tmp_path / f"photo.{suffix}" for suffix in ("png", "tiff", "avif")]
+    for path in paths:
+        Image.open(photos / "c0" / "k0" / "0.png").save(path)
+    served = ca.verify(exported["predictor"], paths)["predictions"]
+    assert [row["valid"] for row in served] == [True, False, False]
+    assert all(row["valid"] for row in ca.predict(exported["predictor"], paths))
+    for name, cause in ((f"{paths[0]}#xywh=0,0,8,8", "whole files"), ("absent", "cannot be sent")):
+        with pytest.raises(ca.InputError, match=cause):
+            ca.verify(exported["predictor"], [name])
+
+
+@pytest.mark.parametrize(
+    ("described", "holds"),
+    [
+        ({}, False),
+        ({"calibration": None}, False),
+        ({"calibration": {"outdated": True}}, False),
+        ({"calibration": {"outdated": False}}, True),
+    ],
+)
+def test_an_older_export_accepts_only_under_its_calibration(described, holds):
+    outputs = dict.fromkeys(("valid", "known", "accept"), np.array([True]))
+    (row,) = as_rows([0], metadata.upgraded(outputs, described))
+    assert row["calibrated"] == row["accept"] == holds
 
 
 def test_a_regressor_equals_predict(exported, regressor):
@@ -184,20 +252,43 @@ def test_hidden_xla_is_rewritten(photos, tmp_path):
 def test_a_python_op_is_refused_by_its_layers_name(tmp_path):
     with pytest.raises(ca.InputError, match=r"odd.*needs Python"):
         ca.export(classifier(helpers.InPython(name="odd")), tmp_path / "served")
-    assert not metadata.versions(str(tmp_path / "served"))
+    assert not repository.versions(str(tmp_path / "served"))
 
 
-def test_a_signature_of_two_inputs_is_warmed_up_and_verified(regressor, tmp_path, monkeypatch):
+def test_a_new_output_or_signature_is_listed_once(tmp_path, monkeypatch):
+    def answer(model, inputs, top_k):
+        texts = tf.where(inputs > 0, "=up", "")
+        more = {"flag": inputs[:, 0] > 0, "size": inputs[:, 0], "word": texts[:, 0]}
+        more |= {"flags": inputs > 0, "sizes": inputs, "words": texts}
+        return {**usual(model, inputs, top_k), **more, "place": tf.argmax(inputs, 1)}
+
     def repeated(names, values):
         return {"names": names, "sum": tf.reduce_sum(values, axis=1)}
 
+    usual = ca.Predictor.answer
+    monkeypatch.setattr(ca.Predictor, "answer", answer)
+    model = ca.Predictor(keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]), "ab")
     sample = {"names": strings([b"a"]), "values": np.ones((1, 2), np.float32)}
     further = {"two": signatures.Endpoint(repeated, sample, {"values": [None, None]})}
     endpoints = signatures.Servable.endpoints
     monkeypatch.setattr(
         signatures.Servable, "endpoints", lambda *given: endpoints(*given) | further
     )
-    version = ca.export(regressor, tmp_path)["path"]
+    version = ca.export(model, tmp_path)["path"]
+    np.savez(given := tmp_path / "in.npz", np.float32([[np.nan, 0], [2, -1]]))
+    expected = {"flag": True, "size": 2, "word": "=up", "place": 0}
+    expected |= {"flags": [True, False], "sizes": [2, -1], "words": ["=up"]}
+    served = helpers.cli("predict", f"--model={version}", given)["predictions"]
+    for invalid, row in (served, ca.predict(model, given)):
+        assert {key: row[key] for key in expected} == expected
+        assert not any(invalid[key] for key in expected)
+    helpers.cli("predict", f"--model={version}", f"--csv={tmp_path / 'out.csv'}", given)
+    _, cells = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines(True))
+    assert (cells["flag"], cells["size"], cells["words"]) == ("True", "2.0", "'=up")
+    assert cells.keys() > expected.keys()
+    outputs = graphs.read(Path(version)).meta_graphs[0].signature_def["serve_examples"].outputs
+    assert len(outputs["word"].tensor_shape.dim) == 2  # TFX's BulkInferrer needs that.
+
     np.testing.assert_equal(dict(warmup.read(version))["two"], sample)
     request = {"values": np.ones((2, 3), np.float32), "names": strings([b"b", b"c"])}
     (answer,) = verifying.run(Path(version), [("two", request)])

@@ -1,0 +1,100 @@
+"""A model's folder of numbered versions, as a server reads it."""
+
+import contextlib
+import posixpath
+from pathlib import Path
+
+import tensorflow as tf
+from google.protobuf import message, text_format
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.config import model_server_config_pb2
+
+from ca_keras import files
+from ca_keras.errors import log, some
+from ca_keras.serving.metadata import GRAPH
+
+WITHDRAWN = ".withdrawn"
+_CONFIG, _MOUNT = "models.config", "/models/"
+_LAST_TENSOR = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+def versions(folder: str, suffix: str = "") -> dict[int, str]:
+    """The versions' paths by their numbers, highest first. A name may be like `0007`."""
+    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    numbers = {name.strip("/").removesuffix(suffix): name.strip("/") for name in names}
+    found = {int(n): name for n, name in numbers.items() if n.isascii() and n.isdigit()}
+    return {n: posixpath.join(folder, found[n]) for n in sorted(found, reverse=True)}
+
+
+def locate(path: files.PathLike) -> str | None:
+    """The folder of one version: `path` itself, or the newest below it. None if it is neither.
+
+    Like a running server, it passes over a version whose graph has yet to be uploaded.
+    """
+    folder = str(path)
+    if tf.io.gfile.isdir(folder) and _has_graph(folder):
+        return folder
+    below = list(versions(folder).values())
+    found = next(filter(_has_graph, below), below[0] if below else None)
+    if found and (unfinished := below[: below.index(found)]):
+        log.warning(
+            "Passed over %s, whose upload is not finished. No server can start until that ends, "
+            "or you remove the folder or export again.",
+            some(unfinished),
+        )
+    return found
+
+
+def is_whole(version: str) -> bool:
+    """Whether the graph and the variables are there, and are not cut short."""
+    if not _has_graph(version):
+        return False
+    folder = posixpath.join(version, "variables")
+    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    try:
+        with tf.io.gfile.GFile(posixpath.join(version, GRAPH), "rb") as file:
+            graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
+        if "variables.index" not in names or not any(".data-" in name for name in names):
+            return bool(graphs) and not graphs[0].HasField("saver_def")
+        with contextlib.suppress(tf.errors.NotFoundError):  # Another tool's model may lack it.
+            tf.raw_ops.RestoreV2(
+                prefix=posixpath.join(folder, "variables"),
+                tensor_names=[_LAST_TENSOR],
+                shape_and_slices=[""],
+                dtypes=[tf.string],
+            )
+    except (message.DecodeError, tf.errors.DataLossError, tf.errors.OutOfRangeError):
+        return False
+    return bool(graphs)
+
+
+def pinned(folder: str) -> list[int]:
+    """The versions that a `models.config` beside the folder pins. Names the faults of that file."""
+    own = Path(folder.removeprefix("file://")).absolute()
+    path, config, found = own.parent / _CONFIG, model_server_config_pb2.ModelServerConfig(), []
+    try:
+        text_format.Parse(path.read_bytes() if path.is_file() else "", config)
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        log.warning("A server cannot read %s (%s). Mend it.", path, error)
+        return []
+    for model in config.model_config_list.config:
+        base = own.parent / model.base_path.removeprefix(_MOUNT)
+        pins, present = model.model_version_policy.specific.versions, versions(str(base))
+        if model.base_path.startswith(_MOUNT) and not present:
+            log.warning(
+                "%s lists %s, which has no version. That stops a server from loading any of the "
+                "file's models, so correct or delete the entry.",
+                *(path, model.base_path),
+            )
+        elif present and (absent := sorted({*pins} - {*present})):
+            log.warning(
+                "%s pins the missing version %s of %s. A server then unloads the model, so pin "
+                "one of %s.",
+                *(path, some(absent), model.base_path, some(present)),
+            )
+        found += pins if base.name == own.name else []
+    return found
+
+
+def _has_graph(version: str) -> bool:
+    return tf.io.gfile.exists(posixpath.join(version, GRAPH))
