@@ -69,12 +69,11 @@ def curves(histories: Mapping[str, Sequence[Sequence[Mapping[str, float]]]]) -> 
     return _png(figure)
 
 
-def differences(values: Sequence[float], mean: float, ci95: float | None, unit: str) -> bytes:
+def differences(values: Sequence[float], mean: float, ci95: float | None, label: str) -> bytes:
     """Each split's difference, with their mean and its interval."""
     figure = _figure(7, 1.8)
-    axes = figure.add_subplot(
-        xlabel=f"with context labels minus without, in {unit}", ylim=(-0.6, 1.6)
-    )
+    axes = figure.add_subplot(ylim=(-0.6, 1.6))
+    axes.set_xlabel(label, parse_math=False)
     axes.axvline(0, color="#888888", linewidth=1)
     axes.plot(values, np.ones(len(values)), "o", color=COLOURS[0], alpha=0.6)
     axes.errorbar([mean], [0], xerr=ci95, fmt="s", color=COLOURS[1], capsize=4)

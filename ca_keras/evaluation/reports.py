@@ -45,12 +45,12 @@ def _comparison(folder: Path) -> Values:
     scores = np.array([[pair[arm]["score"] for arm in arms] for pair in splits])
     scale, unit = (100, "points") if metric == "accuracy" else (1, "squared error")
     ci95 = found["ci95"] and scale * found["ci95"]
-    gaps = scores[:, 0] - scores[:, 1]
+    gaps, label = scores[:, 0] - scores[:, 1], f"{' minus '.join(arms.values())}, in {unit}"
     rows = zip(splits, np.column_stack([scores, gaps]), strict=True)
     trained = {arms[a]: [Run(folder / f"seed-{pair['seed']}" / a) for pair in splits] for a in arms}
     return {
         "verdict": found["verdict"],
-        "chart": pictures.differences(list(scale * gaps), scale * found["difference"], ci95, unit),
+        "chart": pictures.differences(list(scale * gaps), scale * found["difference"], ci95, label),
         "pairs": [[pair["seed"], *(spell(metric, v) for v in values)] for pair, values in rows],
         **_details(trained, {arms[a]: [pair[a] for pair in splits] for a in arms}, metric),
     }

@@ -62,6 +62,9 @@ class Learner(keras_internals.BuiltModel):
             "graph" does without XLA. "auto" picks by the device and the body's layers.
     """
 
+    # A subclass's own arguments, which it keeps as attributes, for `get_config`.
+    ARGUMENTS: tuple[str, ...] = ()
+
     def __init__(
         self,
         body: keras.Model,
@@ -94,15 +97,6 @@ class Learner(keras_internals.BuiltModel):
             names += adversary.LOGS
         self.trackers = [keras.metrics.Mean(name=name) for name in names]
         self.built = True
-
-    @property
-    def execution(self) -> str:
-        """The form in which tasks are to be computed."""
-        return self.runner.execution
-
-    @execution.setter
-    def execution(self, value: str) -> None:
-        self.runner.execution = value
 
     # What a subclass provides.
 
@@ -294,17 +288,12 @@ class Learner(keras_internals.BuiltModel):
         support, support_targets, query, query_targets = (
             tf.cast(field, self.compute_dtype) for field in task[:4]
         )
-        standardised = self.objective.standardised
-        return Task(
-            support, standardised(support_targets), query, standardised(query_targets), task.seed
-        )
+        scaled = self.objective.standardised
+        return Task(support, scaled(support_targets), query, scaled(query_targets), task.seed)
 
     def current_weights(self) -> Weights:
         """The `weights` that every task starts from, without the task axis."""
-        return {
-            **values_of({**self.named_variables(), **self.pure.frozen}),
-            **self.task_constants(),
-        }
+        return values_of(self.named_variables() | self.pure.frozen) | self.task_constants()
 
     # Keras.
 
@@ -349,7 +338,8 @@ class Learner(keras_internals.BuiltModel):
             "task_loss": serialise(self.objective.loss),
             "adversary": serialise(self.adversary),
             "example_shape": self.example_shape,
-            "execution": self.execution,
+            "execution": self.runner.execution,
+            **{name: getattr(self, name) for name in self.ARGUMENTS},
         }
 
     @classmethod

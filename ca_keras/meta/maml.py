@@ -28,6 +28,8 @@ class MAML(Learner):
         first_order: Treats the inner gradients as constants, which is faster.
     """
 
+    ARGUMENTS: tuple[str, ...] = ("inner_steps", "inner_rate", "test_steps", "first_order")
+
     def __init__(
         self,
         body: keras.Model,
@@ -91,11 +93,6 @@ class MAML(Learner):
         if not exact:
             slopes = tf.nest.map_structure(tf.stop_gradient, slopes)
         return weights, slopes, statistics
-
-    def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        names = ("inner_steps", "inner_rate", "test_steps", "first_order")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def at_step(mode: Mode, step: int) -> Mode:

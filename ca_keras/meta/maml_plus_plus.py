@@ -29,6 +29,8 @@ class MAMLPlusPlus(MAML):
             tenth of `iterations`.
     """
 
+    ARGUMENTS = (*MAML.ARGUMENTS, "iterations", "multi_step_until", "first_order_until")
+
     def __init__(
         self,
         body: keras.Model,
@@ -140,8 +142,3 @@ class MAMLPlusPlus(MAML):
             constraint=constrain if first.constraint else None,
             name=name,
         )
-
-    def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        names = ("iterations", "multi_step_until", "first_order_until")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

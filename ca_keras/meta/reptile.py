@@ -33,6 +33,9 @@ class Reptile(Learner):
             averaged over tasks, or start afresh for each task.
     """
 
+    ARGUMENTS: tuple[str, ...] = ("inner_steps", "inner_rate", "inner_batch", "test_steps")
+    ARGUMENTS += ("iterations", "keep_adam_state")
+
     def __init__(
         self,
         body: keras.Model,
@@ -126,18 +129,6 @@ class Reptile(Learner):
     def outer_step_size(self) -> tf.Tensor:
         """Reptile's own outer step."""
         return tf.convert_to_tensor(self.optimizer.learning_rate)
-
-    def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        names = [
-            "inner_steps",
-            "inner_rate",
-            "inner_batch",
-            "test_steps",
-            "iterations",
-            "keep_adam_state",
-        ]
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def _mini_batches(seeds: tf.Tensor, examples: int, steps: int, size: int) -> tf.Tensor:

@@ -15,6 +15,7 @@ from ca_keras import devices, files
 from ca_keras.catalog.catalog import Catalog
 from ca_keras.context import eraser_layers
 from ca_keras.data import notices
+from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
 from ca_keras.data.reading import read_examples
 from ca_keras.errors import InputError, log, require_at_least
@@ -151,9 +152,8 @@ def _run(config: _Config, examples: Examples, steps: int | None, folder: Path, b
 def _few_of(examples: Examples, per_class: int) -> Examples:
     """Some examples of each class, drawn at random, since records may be sorted by context."""
     shuffled = np.random.default_rng(0).permutation(len(examples))
-    rows = shuffled[np.argsort(examples.labels[shuffled], kind="stable")]
-    labels = examples.labels[rows]
-    return examples.take(rows[np.arange(len(rows)) - np.searchsorted(labels, labels) < per_class])
+    groups = group_rows(examples.labels[shuffled])
+    return examples.take(np.concatenate([shuffled[rows[:per_class]] for rows in groups]))
 
 
 def _warn_of_numbers(names: list[str], label_key: str) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import shlex
 from typing import Any
 
 import keras
@@ -180,8 +181,8 @@ class Run:
         own, given = self.description.reading["target"], examples.target_names
         if own and given and [n.casefold() for n in own] != [n.casefold() for n in given]:
             raise InputError(
-                f"This run predicts {some(own)}, not {some(given)}. Pass --target={','.join(own)}, "
-                "or train another run."
+                f"This run predicts {some(own)}, not {some(given)}. "
+                f"Pass --target={shlex.quote(','.join(own))}, or train another run."
             )
         examples = examples.with_columns(self.description.reading["columns"])
         if self._backbone is not None:

@@ -123,7 +123,7 @@ def test_what_xla_cannot_compile_runs_as_a_graph_with_one_notice(caplog):
     (notice,) = (record.message for record in caplog.records if record.name == "ca_keras")
     assert "plain graph" in notice
     assert "odd" in notice
-    assert learner.execution == learner.get_config()["execution"] == "auto"
+    assert learner.get_config()["execution"] == "auto"
 
 
 def test_steps_and_adaptations_trace_and_name_nothing_new():
