@@ -47,7 +47,7 @@ def define_keys(values: Flags) -> None:
     flags.DEFINE_string("label_key", "label", "The feature or array with the label.", values)
     text = "In context/class/image, a class keeps its name across contexts."
     flags.DEFINE_bool("same_classes", False, text, values)
-    flags.DEFINE_bool("skip_unreadable", False, "Leaves out unreadable images.", values)
+    flags.DEFINE_bool("skip_unreadable", False, "Leaves out inputs that cannot be used.", values)
 
 
 def read(
@@ -73,6 +73,7 @@ def read(
         examples = ca.read_examples(path, **{**(reading or {}), **chosen})
     else:
         raise InputError("Name the examples with --data or --dataset.")
-    if not examples.is_encoded:
+    meets_limits = reading is not None or "support" in given
+    if not (examples.is_encoded or meets_limits):
         notices.unused_flags("arrays and tables", skip_unreadable=given.get("skip_unreadable"))
     return examples

@@ -11,6 +11,7 @@ import numpy as np
 
 from ca_keras import files
 from ca_keras.data import notices
+from ca_keras.data.arrays import wrong_shape
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.errors import InputError, log, some
 
@@ -77,10 +78,7 @@ def read_inputs(path: files.PathLike, shape: Sequence[int], key: str | None = No
         archive.name_unused()
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     if inputs.shape[1:] != tuple(shape):
-        raise InputError(
-            f"The model takes inputs of shape {tuple(shape)}, but those in {path} have "
-            f"{inputs.shape[1:]}. The first axis must count the examples."
-        )
+        raise wrong_shape(shape, inputs.shape[1:], f"those in {path}")
     return as_model_inputs(inputs)
 
 

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ca_keras.data import images
+from ca_keras.data import held
 from ca_keras.data.contexts import as_name, is_unknown
 from ca_keras.data.parts import part_named
-from ca_keras.errors import InputError, log, some
+from ca_keras.errors import InputError, some
 
 Column = Sequence[Any] | np.ndarray
 """One value per example. A pandas Series or DataFrame, or a tensor, will do too."""
+LARGEST = 1e18
+"""The square of a larger number may not fit `float32`."""
 
 
 def as_store(inputs: Any) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -21,6 +23,7 @@ def as_store(inputs: Any) -> tuple[np.ndarray, tuple[str, ...]]:
             f"The inputs are a dictionary ({some(inputs)}), but a model here takes one array. "
             "Join them into one, with numpy.concatenate or as a DataFrame."
         )
+    inputs = [inputs] if held.is_picture(inputs) else inputs
     if not len(inputs):
         raise InputError("There are no examples.")
     if hasattr(inputs, "columns"):
@@ -30,30 +33,30 @@ def as_store(inputs: Any) -> tuple[np.ndarray, tuple[str, ...]]:
             raise InputError(f"The input column(s) {some(text)} are not numbers. Drop them.")
         return finite(inputs, "input"), column_names(inputs)
     values = _plain(inputs)
-    if images.is_file(values[0]):
-        for row in (row for row, image in enumerate(values) if not images.is_file(image)):
-            raise InputError(f"The input of example {row} is no image file. Fill it in or drop it.")
-        return np.array([images.as_encoded(image) for image in values], object), ()
+    if held.are_crops(values):
+        for row, image in enumerate(values):
+            if not (held.is_picture(image) or np.ndim(image)):
+                raise InputError(
+                    f"The input of example {row} is no image file. Fill it in or drop it."
+                )
+        return np.array(list(map(held.as_file, values)), object), ()
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError as error:
-        raise InputError("The inputs differ in shape. Resize them, or pass image files.") from error
-    if array.dtype != np.uint8:
-        array = array if isinstance(array, np.memmap) else finite(array, "input")
-        if are_unscaled_pixels(array):
-            log.warning(
-                "The inputs look like pixels of 0 to 255, but reach the model unscaled, since they "
-                "are not uint8. If they are pixels, pass inputs.astype('uint8')."
-            )
-    return array[:, None] if array.ndim == 1 else array, ()
+        raise InputError("The inputs differ in shape. Cut or pad them to one.") from error
+    if array.dtype != np.uint8 and not isinstance(array, np.memmap):
+        array = finite(array, "input")
+    return array[:, None] if array.ndim == 1 else held.as_pixels(array), ()
 
 
-def are_unscaled_pixels(array: np.ndarray) -> bool:
-    """Whether a batch is of images that span 0 to 255, or overshoot as far as resizing does."""
-    if array.ndim != 4 or array.shape[-1] not in (1, 3):
-        return False
-    most = array.max()
-    return bool(16 < most < 320 and array.min() > -most / 4)
+def wrong_shape(wanted: Sequence[int], given: Sequence[int], what: str = "these") -> InputError:
+    """The error for inputs that each have another shape than a model takes."""
+    remedy = "The first axis must count the examples."
+    if len(given) > 1 and sorted(given) == sorted(wanted):
+        remedy = "Their axes are swapped: put time first, and the channels last."
+    return InputError(
+        f"The model takes inputs of shape {tuple(wanted)}, but {what} have {tuple(given)}. {remedy}"
+    )
 
 
 def column_names(values: Any) -> tuple[str, ...]:
@@ -109,16 +112,19 @@ def as_times(column: Any) -> np.ndarray:
 
 
 def finite(values: Any, what: str) -> np.ndarray:
-    """The values as `float32`. One that is no finite number is refused."""
+    """The values as `float32`. One that is no number, or too large to square, is refused."""
     try:
         if hasattr(values, "isna"):
             values = values.to_numpy(np.float32, na_value=np.nan)
         array = np.asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(f"Each {what} must be numbers, of one shape ({error}).") from error
-    if not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(array))[0, 0]
-        raise InputError(f"The {what} of example {row} is NaN or infinite. Fill it in or drop it.")
+    if not -LARGEST <= array.min(initial=0) <= array.max(initial=0) <= LARGEST:
+        row = np.argwhere(~(np.abs(array) <= LARGEST))[0, 0]
+        raise InputError(
+            f"The {what} of example {row} is NaN or infinite, or beyond {LARGEST:g}. "
+            "Fill it in or drop it."
+        )
     return array
 
 

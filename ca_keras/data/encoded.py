@@ -27,6 +27,10 @@ class Read(NamedTuple):
     box: Box | None
 
 
+class Refused(bytes):
+    """Stands for a picture of which no file could be made, and holds the reason."""
+
+
 Encoded = str | bytes | Spooled | Read
 """An image file's content or path. A path that ends in `#xywh=X,Y,W,H` means that box in it."""
 
@@ -58,6 +62,8 @@ def file_of(image: Encoded) -> Encoded:
 
 def stored(image: Encoded) -> Read:
     """The file's own bytes, and any box. Raises `OSError` if it is missing or too large."""
+    if isinstance(image, Refused):
+        raise OSError(0, image.decode())
     if not isinstance(image, str):
         return image if isinstance(image, Read) else Read(bytes(image), None)
     path = _BOX.sub("", image)

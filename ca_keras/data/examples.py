@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import arrays, images, notices, streams
+from ca_keras.data import arrays, held, images, notices, streams
 from ca_keras.data.arrays import Column
 from ca_keras.data.contexts import Context, encode, group_rows
 from ca_keras.data.decoding import Shape
@@ -79,8 +79,8 @@ class Examples:
         """Makes examples from columns of equal length, which are matched by position.
 
         Args:
-            inputs: A numeric array `[examples, ...]` or DataFrame, or image files as paths or
-                bytes.
+            inputs: A numeric array `[examples, ...]` or DataFrame. Or pictures of any size:
+                paths, bytes, open files, PIL images or arrays.
             labels: Each example's class or, with `targets`, its task. Any names will do.
             targets: Numbers to regress, `[examples]` or `[examples, outputs]`.
             contexts: One column, or several in a dictionary or DataFrame. Floats are continuous
@@ -243,18 +243,27 @@ class Examples:
         return dataclasses.replace(self, store=store, columns=tuple(columns))
 
     def decoded(self, shape: Shape, *, skip_unreadable: bool = False) -> Examples:
-        """Decodes image files to `(height, width, channels)`. Arrays must have that shape."""
-        if not self.is_encoded:
-            if self.input_shape != tuple(shape):
-                raise InputError(
-                    f"The model takes inputs of shape {tuple(shape)}, but these have "
-                    f"{self.input_shape}."
-                )
+        """Decodes image files to `(height, width, channels)`. Numbers must have that shape."""
+        if not self.is_encoded and self.input_shape == tuple(shape):
             return self
+        if not self.are_images:
+            raise arrays.wrong_shape(shape, self.input_shape)
         if len(shape) != 3 or shape[2] not in (1, 3):
             raise InputError(f"The data are images, but the model takes inputs of shape {shape}.")
-        pixels, problems = images.decode_all(self.files, shape)
-        return self.with_inputs(pixels).without(problems, self.files, skip_unreadable)
+        files = self.as_pictures(shape).files
+        pixels, problems = images.decode_all(files, shape)
+        return self.with_inputs(pixels).without(problems, files, skip_unreadable)
+
+    def as_pictures(self, shape: Shape) -> Examples:
+        """The examples for a model of images. Arrays of another size or scale become files."""
+        if self.is_encoded:
+            return self
+        if self.store.ndim not in (3, 4):
+            raise arrays.wrong_shape(shape, self.input_shape)
+        rows = (self.store[row] for row in self.rows)
+        if self.input_shape == tuple(shape) and all(map(held.is_model_input, rows)):
+            return self
+        return self.with_inputs(np.array([held.as_file(self.store[r]) for r in self.rows], object))
 
     def without(
         self, problems: dict[int, str], files: Sequence[images.Encoded], allowed: bool

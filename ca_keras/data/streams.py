@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import arrays, notices, spooling
+from ca_keras.data import arrays, held, notices, spooling
 from ca_keras.errors import InputError, log
 
 Key = str | int
@@ -48,7 +48,7 @@ def read(
     if isinstance(store, list):
         return store, fields
     is_from_files = hasattr(dataset, "file_paths") and store.ndim == 4
-    if store.dtype == np.uint8 or not (is_from_files or arrays.are_unscaled_pixels(store)):
+    if store.dtype == np.uint8 or not (is_from_files or held.are_unscaled(store)):
         return store, fields
     log.info("The dataset's images span 0 to 255, so they are pixels, and reach models in [0, 1].")
     # Keras's loaders shuffle anew each time. In a fixed order, a run can be repeated and resumed.

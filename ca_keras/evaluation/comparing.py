@@ -99,7 +99,7 @@ def compare(
         sized = _as_begun(chosen, settings, folder / f"seed-{chosen.seed}" / "baseline")
     # Decoded once for all runs. A backbone's features have their own cache.
     if not sized.backbone and vary not in ("backbone", "image_size", "channels", "preset"):
-        examples = preparing.prepare(examples, sized, body, None, skip_unreadable)
+        examples, _ = preparing.prepare(examples, sized, body, None, skip_unreadable)
     with files.claimed(folder, wait=False, writes=_is_chief()):
         splits: list[dict[str, Any]] = []
         for seed in range(chosen.seed, chosen.seed + seeds):

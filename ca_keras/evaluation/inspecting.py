@@ -10,7 +10,7 @@ from ca_keras.data import images
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, ShortageError, log, some
 from ca_keras.evaluation import pictures
-from ca_keras.training import building, plan, preparing, presets, unused
+from ca_keras.training import building, doubts, plan, preparing, presets, unused
 from ca_keras.training.settings import Settings
 
 _MOST_PIXELS_ACROSS = 64
@@ -51,6 +51,7 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
         return found
     try:
         parts = preparing.checked_split(examples, settings)
+        doubts.announce(settings, examples)
         for name, part in parts._asdict().items():
             found["split"][name] = {
                 "examples": len(part),
@@ -59,6 +60,8 @@ def inspect(examples: Examples, picture: str, given: dict[str, Any]) -> dict[str
             }
         chosen = plan.resolve(settings, parts.train, parts.val)
         log.info("Context plan: %s", chosen.describe())
+        for note in plan.idle_parts(chosen, settings, parts.train):
+            log.warning("%s", note)
         episode = building.training_episodes(settings, parts.train, chosen).batch(0)
     except InputError as error:
         if isinstance(error, ShortageError) and examples.are_images and examples.targets is None:

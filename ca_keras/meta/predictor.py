@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from ca_keras import files
+from ca_keras.data.limits import Limits
 from ca_keras.engine import layer_tools
 from ca_keras.errors import InputError
 from ca_keras.meta.profilers import Profiler
@@ -32,6 +34,8 @@ class Predictor(keras.Model):
         source: The run that it was adapted from, which an export records.
         profiler: What lets one export serve any person, if only the head differs between them.
         support_digests: They stand for the examples it was adapted to, which a gate leaves out.
+        limits: The range of numbers outside which `predict` and an export call an input invalid.
+            Set it to None to have every input answered.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Predictor(keras.Model):
         format_version: int = FORMAT_VERSION,
         profiler: Profiler | None = None,
         support_digests: Sequence[str] = (),
+        limits: Limits | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -51,8 +56,8 @@ class Predictor(keras.Model):
         self.network = network
         self.class_names = None if class_names is None else tuple(class_names)
         self.takes_images, self.columns = takes_images, tuple(columns)
-        self.source, self.profiler = source, profiler
         self.support_digests = tuple(support_digests)
+        self.source, self.profiler, self.limits = source, profiler, limits
         self.example_shape = tuple(network.input_shape[1:])
         self.built = True
 
@@ -96,6 +101,7 @@ class Predictor(keras.Model):
             "source": self.source,
             "support_digests": list(self.support_digests),
             **({"profiler": profiler} if profiler else {}),
+            **({"limits": dataclasses.asdict(self.limits)} if self.limits else {}),
         }
 
     @classmethod
@@ -103,7 +109,8 @@ class Predictor(keras.Model):
         """Rebuilds a predictor from `get_config`."""
         files.require_format("This predictor", config["format_version"], FORMAT_VERSION)
         profiler = keras.saving.deserialize_keras_object(config.get("profiler"))
-        return cls(**{**config, "network": loading.built(config["network"]), "profiler": profiler})
+        network, limits = loading.built(config["network"]), Limits.read(config)
+        return cls(**{**config, "network": network, "profiler": profiler, "limits": limits})
 
 
 def require_keras_suffix(path: files.PathLike) -> None:

@@ -68,8 +68,7 @@ def embed(backbone: keras.Model, examples: Examples, *, skip_unreadable: bool = 
 
 def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool = True) -> Embedded:
     """Runs each part of the backbone on the photos that its cache does not hold."""
-    if not examples.is_encoded:
-        examples = examples.decoded(backbone.input_shape[1:])
+    examples = examples.as_pictures(backbone.input_shape[1:])
     with_bits = parts.patch_part(backbone) if with_patches else None
     found = Embedded(
         images.allocate((len(examples), backbone.output_shape[-1]), np.float32),

@@ -85,10 +85,9 @@ def is_signal(shape: tuple[int, ...]) -> bool:
 
 
 def describe(shape: tuple[int, ...]) -> str:
-    """For the log, so that axes in the wrong order get noticed."""
+    """For the log."""
     steps, channels = shape[0], int(np.prod(shape[1:]))
-    doubt = " If time is the last axis, swap the two." if channels > steps else ""
-    return f"Each input is read as a signal of {steps} steps in {channels} channel(s).{doubt}"
+    return f"Each input is read as a signal of {steps} steps in {channels} channel(s)."
 
 
 def _described(sample: np.ndarray) -> tuple[Any, Any, Any]:

@@ -3,20 +3,22 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from ca_keras import files
-from ca_keras.data import archives, encoded, folders, images, notices
+from ca_keras.data import archives, arrays, folders, held, images, limits, notices
 from ca_keras.data.encoded import Encoded
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.data.reading import SHEET_SUFFIXES
 from ca_keras.errors import InputError, some
 from ca_keras.serving.served import Served
 
-Inputs = files.PathLike | bytes | Sequence[files.PathLike | bytes] | np.ndarray | Examples
+Picture = files.PathLike | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray
+Inputs = Picture | Sequence[Picture] | Examples
 Values = np.ndarray | list[Encoded]
 _BYTES_IN_A_BATCH = 2**25
 
@@ -25,7 +27,7 @@ def gathered(
     inputs: Any, model: Served, input_key: str | None
 ) -> tuple[Sequence[str | int], Values]:
     """What to call each of the `Inputs`, and those as an array or as image files."""
-    columns = tuple(model.described["columns"])
+    columns, shape = tuple(model.described["columns"]), model.example_shape
     if isinstance(inputs, Examples):
         examples = inputs.with_columns(columns)
         inputs = examples.files if examples.is_encoded else examples.store[examples.rows]
@@ -37,21 +39,25 @@ def gathered(
         inputs = inputs[[by_name[name] for name in columns]].to_numpy(float)
     elif hasattr(inputs, "to_numpy"):
         inputs = inputs.to_numpy()
-    given: Any = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
+    given: Any = [inputs] if held.is_picture(inputs) else inputs
+    given = list(given) if isinstance(given, Iterator) else given
     if len(given) and all(map(archives.is_archive, given)):
-        arrays = [archives.read_inputs(path, model.example_shape, input_key) for path in given]
-        pairs = zip(given, arrays, strict=True)
-        return [f"{p}:{row}" for p, a in pairs for row in range(len(a))], np.concatenate(arrays)
+        read = [archives.read_inputs(path, shape, input_key) for path in given]
+        pairs = zip(given, read, strict=True)
+        return [f"{p}:{row}" for p, a in pairs for row in range(len(a))], np.concatenate(read)
     notices.unused_flags("anything but an .npz file", input_key=input_key)
-    if len(given) and not encoded.is_file(given[0]):
+    if len(given) and not held.are_crops(given):
         array = np.asarray(given)
-        if array.shape[1:] != model.example_shape:
-            raise InputError(
-                f"The model takes a batch of shape (n, {str(model.example_shape)[1:]}, "
-                f"but got {array.shape}."
-            )
-        return range(len(array)), array
+        if array.shape[1:] == shape:
+            return range(len(array)), array
+        if not model.takes_images or array.ndim not in (2, 3, 4):
+            raise arrays.wrong_shape(shape, array.shape[1:])
+        is_listed = isinstance(given, list | tuple) and hasattr(given[0], "shape")
+        is_batch = is_listed or array.ndim == 4 or (*array.shape[1:], 1) == shape
+        given = given if is_batch else [array]
     if not model.takes_images and len(given):
+        if not all(isinstance(path, str | os.PathLike) for path in given):
+            raise InputError(f"This model takes numbers of shape {shape}, and no pictures.")
         tables = [_table(Path(path), columns) for path in given]
         return [name for names, _ in tables for name in names], np.concatenate(
             [t for _, t in tables]
@@ -61,16 +67,25 @@ def gathered(
 
 
 def batches(
-    values: Values, size: int, is_split: bool = True
+    values: Values, model: Served, size: int, is_split: bool = True
 ) -> Iterator[tuple[np.ndarray, list[str]]]:
-    """Rows for requests, `float32` or image files, each with the reason why it cannot be opened.
+    """Rows for requests, `float32` or image files, each with the reason why it cannot be used.
 
     A file is sent as it is. Only a box, or a format that no server reads, is made into a PNG.
     Unless `is_split` is false, large files make smaller batches.
     """
     if isinstance(values, np.ndarray):
         for rows in (values[start : start + size] for start in range(0, len(values), size)):
-            yield as_model_inputs(rows), [""] * len(rows)
+            if model.takes_images:
+                rows = held.scaled(rows)
+                unfit = dict.fromkeys(
+                    np.flatnonzero(np.isnan(rows).any((1, 2, 3))).tolist(), held.OTHER_SCALE
+                )
+            else:
+                rows, known = as_model_inputs(rows), limits.Limits.read(model.described)
+                unfit = limits.problems(known, rows, model.described["columns"])
+            rows[list(unfit)] = np.nan  # Every export calls such a row invalid.
+            yield rows, [unfit.get(row, "") for row in range(len(rows))]
         return
     contents, errors = [], []
     for count, image in enumerate(values, 1):
@@ -97,9 +112,9 @@ def as_files(rows: np.ndarray) -> np.ndarray:
     return found
 
 
-def _images(item: files.PathLike | Encoded) -> Sequence[Encoded]:
+def _images(item: Any) -> Sequence[Encoded]:
     if not isinstance(item, str | os.PathLike):
-        return [item]
+        return [held.as_file(item)]
     if os.path.isdir(item):
         if found := [str(path) for path in folders.image_files(Path(item))]:
             return found

@@ -10,6 +10,7 @@ import tensorflow as tf
 from ca_keras.catalog.catalog import Catalog
 from ca_keras.matching.hints import Hints
 from ca_keras.matching.recogniser import Recogniser
+from ca_keras.networks import pretrained
 from ca_keras.serving import decoders, outputs
 from ca_keras.serving.outputs import Outputs
 from ca_keras.serving.signatures import Endpoint, Servable, never_empty
@@ -31,8 +32,12 @@ class ServableCatalog(Servable):
         return self.model.length
 
     def facts(self) -> dict[str, Any]:
-        """Its revision and its calibration."""
-        return {"source": self.model.source, "calibration": self.model.calibration}
+        """Its revision, its calibration, and whose weights it holds."""
+        return {
+            "source": self.model.source,
+            "calibration": self.model.calibration,
+            "pretrained": pretrained.held_by(self.model.backbone),
+        }
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ca_keras.data.arrays import LARGEST
+from ca_keras.data.limits import Limits, are_within
 from ca_keras.meta.predictor import Predictor
 from ca_keras.meta.profilers import Profiler, outputs_of
+from ca_keras.networks import pretrained
 from ca_keras.serving import decoders
 from ca_keras.serving.outputs import Outputs, finished, is_finite, where_valid
 from ca_keras.serving.signatures import Endpoint, Servable, never_empty
@@ -34,11 +37,20 @@ class ServablePredictor(Servable):
         """Every class has a score."""
         return len(self.model.class_names or ())
 
+    @property
+    def limits(self) -> Limits | None:
+        """Those of its run."""
+        return self.model.limits
+
     def facts(self) -> dict[str, Any]:
-        """The checkpoint that it was adapted from."""
+        """The checkpoint that it was adapted from, its limits, and whose weights it holds."""
         source = self.model.source
         unnamed = re.sub(r"(?s)^run .*(?=, \w+ checkpoint)", "run", source)
-        return {"source": source if self.with_paths else unnamed}
+        return {
+            "source": source if self.with_paths else unnamed,
+            "limits": self.limits and dataclasses.asdict(self.limits),
+            "pretrained": pretrained.held_by(self.model),
+        }
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these examples that it was adapted to."""
@@ -65,7 +77,7 @@ def _of_profiles(
         if model.takes_images:
             x, valid = decoders.of_groups(rows, shape, MOST_PHOTOS)
         x = tf.reshape(x, [sizes[0] * sizes[1], *shape])
-        valid = tf.reshape(valid, [-1]) & is_finite(x)
+        valid = tf.reshape(valid, [-1]) & are_within(model.limits, x)
         found = model.features(never_empty(where_valid(valid, x)))[: tf.shape(x)[0]]
         valid &= is_finite(found)
         found = tf.reshape(where_valid(valid, found), [*sizes, profiler.features])
@@ -86,7 +98,7 @@ def _of_profiles(
         return profile_of(rows, tf.cast(matches, tf.float32), given, tf.reduce_any(matches, -1))
 
     def from_targets(rows: tf.Tensor, targets: tf.Tensor, used: tf.Tensor) -> Outputs:
-        return profile_of(rows, targets, used > 0, tf.reduce_all(tf.math.is_finite(targets), -1))
+        return profile_of(rows, targets, used > 0, tf.reduce_all(tf.abs(targets) <= LARGEST, -1))
 
     def serve_profile(rows: tf.Tensor, profile: tf.Tensor) -> Outputs:
         features, readable = features_of(rows[:, None])

@@ -8,8 +8,13 @@ Outputs = dict[str, tf.Tensor]
 
 
 def finished(found: Outputs, valid: tf.Tensor, class_names: Sequence[str] | None) -> Outputs:
-    """One row for each `valid` flag, empty where that is false, with labels for any `indices`."""
+    """One row for each `valid` flag, with labels for any `indices`.
+
+    A row is empty where its flag is false, or where an output is not finite.
+    """
     count, indices = tf.shape(valid)[0], found.pop("indices", None)
+    for value in (value for value in found.values() if value.dtype.is_floating):
+        valid &= is_finite(value[:count])
     outputs = {name: where_valid(valid, value[:count]) for name, value in found.items()}
     if indices is not None and class_names is not None:
         indices = tf.where(valid[:, None], indices[:count] + 1, 0)

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from ca_keras import files
-from ca_keras.data import images
+from ca_keras.data import images, limits
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
 from ca_keras.serving import inputs, models, served
@@ -31,7 +31,7 @@ def make_profile(
     Args:
         model: The export of a predictor that keeps its classes, or of a regressor by prototypes.
         support: The person's examples, of any of the classes.
-        skip_unreadable: Leaves out images that cannot be decoded.
+        skip_unreadable: Leaves out images that cannot be decoded, and numbers in other units.
     """
     export = export_of(model)
     names = export.described["classes"]
@@ -41,12 +41,15 @@ def make_profile(
     support = support.with_columns(export.described["columns"])
     if export.takes_images and len(support) > MOST_PHOTOS:
         raise InputError(f"A profile takes at most {MOST_PHOTOS} photos, not {len(support)}.")
+    support = support.as_pictures(export.example_shape) if export.takes_images else support
     if support.is_encoded and export.takes_images:
         problems = images.decode_all(support.files, export.example_shape)[1]
         support = support.without(problems, support.files, skip_unreadable)
         request = _request(export, np.array(list(map(images.content, support.files)), object))
     else:
-        request = _request(export, support.decoded(export.example_shape).inputs())
+        support = support.decoded(export.example_shape)
+        support = limits.checked(support, limits.Limits.read(export.described), skip_unreadable)
+        request = _request(export, support.inputs())
     if support.targets is None:
         if new := [repr(name) for name in support.class_names if name not in names]:
             raise InputError(

@@ -29,13 +29,14 @@ def predict(
     together: bool = False,
     explain: bool = False,
 ) -> list[Row]:
-    """One answer per input, in order. An unreadable image is marked, and fails no other.
+    """One answer per input, in order. One that is unreadable or in other units fails no other.
 
     Args:
         model: A predictor or a catalogue, or the path of either or of an export.
         inputs: Image files as paths or bytes, folders of them, or CSV manifests with a `path`
             column. For a model of table rows, CSV tables. Or an array of decoded inputs, or
-            `.npz` files that hold one.
+            `.npz` files that hold one. A picture may also be an open file, a PIL image or an
+            array of any size.
         top_k: How many classes to list, or fewer if the model or its export has fewer.
         input_key: The array of an `.npz` file. By default the only one of the model's shape.
         profile: For an export, the person to answer for: what `make_profile` gave, or its file.
@@ -74,7 +75,7 @@ def stream(
         raise InputError(f"--together takes at most {size} views of one item, not {len(names)}.")
     each_name = iter(names)
     with progress.bar("Predicting", len(names), "input") as bar:
-        for batch, errors in batches(values, size, not question.together):
+        for batch, errors in batches(values, served, size, not question.together):
             outputs, own = ask(batch), list(itertools.islice(each_name, len(batch)))
             # An item's answer tells only how many of its views could be read.
             valid = outputs["views"] == len(batch) if question.together else outputs["valid"]

@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from ca_keras.data.limits import Limits
+
 TENSOR_KEY = "inputs"
 
 
@@ -19,9 +21,16 @@ class Samples(NamedTuple):
     examples: np.ndarray
 
 
-def made_up(shape: Sequence[int], image_key: str | None, columns: Sequence[str]) -> Samples:
+def made_up(
+    shape: Sequence[int],
+    image_key: str | None,
+    columns: Sequence[str],
+    limits: Limits | None = None,
+) -> Samples:
     """A valid row for a model of images, which has an `image_key`, or of numbers."""
     tensor = np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(1, *shape)
+    if limits:
+        tensor = ((1 + tensor) / 2 * limits.usual).astype(np.float32)
     row: dict[str, Any]
     if image_key:
         default = np.array([_jpeg(tensor[0])], object)

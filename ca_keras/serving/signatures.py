@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from ca_keras.data import held
+from ca_keras.data.limits import Limits, are_within
 from ca_keras.serving import decoders, for_evaluator, samples
-from ca_keras.serving.outputs import Outputs, finished, is_finite, where_valid
+from ca_keras.serving.outputs import Outputs, finished, where_valid
 from ca_keras.serving.samples import TENSOR_KEY
 
 
@@ -78,6 +80,11 @@ class Servable(abc.ABC):
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these examples that the model has learnt from."""
 
+    @property
+    def limits(self) -> Limits | None:
+        """The range of inputs that it answers, if it has one."""
+        return None
+
     def spelled(self, labels: Iterable[str]) -> list[str]:
         """A user's labels as the model spells them."""
         return list(labels)
@@ -89,16 +96,17 @@ class Servable(abc.ABC):
         """
         model, shape = self.model, self.model.example_shape
         key = image_key if model.takes_images else None
-        sample = samples.made_up(shape, key, model.columns)
+        sample = samples.made_up(shape, key, model.columns, self.limits)
         from_examples = decoders.of_examples(shape, key, model.columns)
         # One copy of the graph serves every signature, so its answers are cut afterwards.
-        ranked = _answerer(model, max(top_k, self.scored_places))
+        ranked = _answerer(model, self.limits, max(top_k, self.scored_places))
 
         def answer(inputs: tf.Tensor, valid: tf.Tensor) -> Outputs:
             found = ranked(inputs, valid)
             return {k: v[:, :top_k] if k in ("labels", "scores") else v for k, v in found.items()}
 
         def serve_tensor(inputs: tf.Tensor) -> Outputs:
+            inputs = held.as_unit(inputs) if model.takes_images else inputs
             return answer(inputs, tf.ones(tf.shape(inputs)[:1], tf.bool))
 
         def serve_examples(examples: tf.Tensor) -> Outputs:
@@ -130,11 +138,13 @@ class Servable(abc.ABC):
         return found | self.own_endpoints(top_k, default)
 
 
-def _answerer(model: Model, top_k: int) -> Callable[[tf.Tensor, tf.Tensor], Outputs]:
+def _answerer(
+    model: Model, limits: Limits | None, top_k: int
+) -> Callable[[tf.Tensor, tf.Tensor], Outputs]:
     """A graph from decoded inputs and their `valid` flags to the signatures' outputs."""
 
     def answer(inputs: tf.Tensor, valid: tf.Tensor) -> Outputs:
-        valid &= is_finite(inputs)
+        valid &= are_within(limits, inputs)
         found = model.answer(never_empty(where_valid(valid, inputs)), top_k)
         return finished(found, valid, model.class_names)
 

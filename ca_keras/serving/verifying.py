@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.data import decoding, encoded
+from ca_keras.data.limits import Limits
 from ca_keras.errors import InputError, log
 from ca_keras.serving import c_loader, graphs, metadata, repository, samples, warmup
 from ca_keras.serving.rows import as_rows
@@ -141,7 +142,12 @@ def _content(path: files.PathLike) -> bytes:
 
 def _common_requests(described: dict[str, Any]) -> list[warmup.Request]:
     """For the signatures that every export has, where a version lacks its warm-up file."""
-    sample = samples.made_up(described["input_shape"], described["image_key"], described["columns"])
+    sample = samples.made_up(
+        described["input_shape"],
+        described["image_key"],
+        described["columns"],
+        Limits.read(described),
+    )
     default = "image_bytes" if described["image_key"] else samples.TENSOR_KEY
     return [
         ("serving_default", {default: sample.default}),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,6 @@ import keras
 import numpy as np
 
 from ca_keras.context import probing
-from ca_keras.data import encoded
-from ca_keras.data.examples import Examples
 from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log, some
 from ca_keras.meta.learner import Learner
@@ -49,13 +47,12 @@ def require_same_settings(run: Run, settings: Settings) -> None:
 
 
 def digests(
-    examples: Examples, backbone: keras.Model | None, body: keras.Model | None
+    photos: Sequence[bytes], backbone: keras.Model | None, body: keras.Model | None
 ) -> dict[str, str]:
     """What stands for the things that the fingerprint of prepared examples cannot show."""
     found = {} if body is None else {"body": weights_digest(body)}
     if backbone is not None:
-        content = b"".join(encoded.digest(examples.store[row]) for row in examples.rows)
-        found["photos"] = hashlib.sha256(content).hexdigest()[:24]
+        found["photos"] = hashlib.sha256(b"".join(photos)).hexdigest()[:24]
         found["backbone"] = weights_digest(backbone)
     return found
 

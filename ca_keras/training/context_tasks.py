@@ -45,12 +45,9 @@ def describe(train: Examples, val: Examples, test: Examples) -> str:
         f"{len(c.levels) if c else 0} {part}" for c, part in zip(contexts, PARTS, strict=True)
     )
     timing = (
-        "Its support is from the start of each class's recording, and its queries are later."
-        if train.order is not None
-        else "If examples are cut from longer recordings, name their times with --order, or "
-        "neighbours will flatter the scores."
-    )
+        " Its support is from the start of each class's recording, and its queries are later."
+    ) * (train.order is not None)
     return (
         f"The same classes occur for each {name}, so a task is one {name} ({', '.join(counts)}), "
-        f"and each episode is drawn from one. {timing}"
+        f"and each episode is drawn from one.{timing}"
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ca_keras import files
+from ca_keras.data.limits import Limits
 from ca_keras.errors import InputError
 from ca_keras.training import run_migrations
 from ca_keras.training.plan import Plan
@@ -36,6 +37,7 @@ class Description:
         training_part: The stored part that stands for the training examples. None if the run
             holds no examples.
         is_training_sampled: Whether that part was too large to store whole.
+        limits: Those of inputs that are numbers, if they were recorded.
     """
 
     format_version: int
@@ -50,6 +52,7 @@ class Description:
     backbone_file: str | None = None
     training_part: str | None = "train"
     is_training_sampled: bool = False
+    limits: Limits | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Description":

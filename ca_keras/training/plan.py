@@ -89,7 +89,7 @@ def resolve(
             "--erase_context needs two features, and training examples that differ in a context. "
             "Drop it, or add such examples."
         )
-    return dataclasses.replace(plan, notes=(*plan.notes, *_idle_parts(plan, s, train)))
+    return dataclasses.replace(plan, notes=(*plan.notes, *idle_parts(plan, s, train)))
 
 
 def forced_settings(given: Mapping[str, Any], examples: Examples) -> dict[str, Any]:
@@ -169,7 +169,7 @@ def _readability(train: Examples) -> float | None:
     return probing.clearest_contrast(inputs, context, sample.labels)
 
 
-def _idle_parts(plan: Plan, s: Settings, train: Examples) -> list[str]:
+def idle_parts(plan: Plan, s: Settings, train: Examples) -> list[str]:
     """A sentence for each part of the plan that these examples cannot serve."""
     notes, needed = [], s.shots + s.queries
     pools = within.pools_by_context(train, needed) if plan.within_context else []

@@ -20,17 +20,21 @@ def prepare(
     body: keras.Model | None,
     backbone: keras.Model | None,
     skip_unreadable: bool,
-) -> Examples:
-    """Decodes or embeds the examples. Too few of them are refused first, since that is quick."""
+) -> tuple[Examples, list[bytes]]:
+    """The examples, decoded or embedded, and the digest of each photo that was embedded.
+
+    Too few examples are refused first, since that is quick.
+    """
     with quietly():
         checked_split(examples, settings)
     if backbone is not None:
-        return embedding.embed(backbone, examples, skip_unreadable=skip_unreadable)
+        found = embedding.embed_all(backbone, examples, with_patches=False)
+        return found.as_inputs(examples, skip_unreadable), found.digests
     if not examples.is_encoded:
-        return examples
+        return examples, []
     shape = (settings.image_size, settings.image_size, settings.channels)
     declared = None if body is None else declared_shape(body)
-    return examples.decoded(declared or shape, skip_unreadable=skip_unreadable)
+    return examples.decoded(declared or shape, skip_unreadable=skip_unreadable), []
 
 
 def checked_split(examples: Examples, settings: Settings) -> splits.Split:
@@ -101,7 +105,7 @@ def _split(examples: Examples, s: Settings) -> splits.Split:
         if not s.nocontext or s.split or examples.parts is not None:
             raise
         parts = splits.split(examples, "class", **sizes)
-        log.info("The contexts are too few to split by, so the split is by class.")
+        log.warning("The contexts are too few to split by, so the split is by class.")
     for name, part in parts._asdict().items():
         require_enough(part, ways, s.shots, s.queries if name == "train" else 1, f"The {name} part")
     if s.train_ways and examples.targets is None:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from ca_keras import choices, files
-from ca_keras.data import encoded
+from ca_keras.data import encoded, limits
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, ShortageError, log, require_choice, some
 from ca_keras.meta.learner import Learner
@@ -84,7 +84,7 @@ class Run:
 
         Args:
             support: The examples. With `keep_classes` there may be none.
-            skip_unreadable: Leaves out images that cannot be decoded.
+            skip_unreadable: Leaves out images that cannot be decoded, and numbers in other units.
             keep_classes: Answers with all the training classes, of which the support has some.
             baseline: Adapts "nearest_mean" or "fine_tuned" in place of the learner.
         """
@@ -119,6 +119,7 @@ class Run:
             source,
             profiler=profiler,
             support_digests=digests,
+            limits=self.description.limits,
         )
 
     # For the library's other packages. None of these is part of the public API.
@@ -187,7 +188,10 @@ class Run:
         examples = examples.with_columns(self.description.reading["columns"])
         if self._backbone is not None:
             return embedding.embed(self._backbone, examples, skip_unreadable=skip_unreadable)
-        return examples.decoded(self.learner.example_shape, skip_unreadable=skip_unreadable)
+        shape = self.learner.example_shape
+        examples = examples.as_pictures(shape) if self.description.takes_images else examples
+        examples = examples.decoded(shape, skip_unreadable=skip_unreadable)
+        return limits.checked(examples, self.description.limits, skip_unreadable)
 
     def restore(self, learner: Learner) -> Learner:
         """Gives a learner of this run's form the weights of the chosen checkpoint."""
@@ -219,4 +223,4 @@ class Run:
 
     @functools.cached_property
     def _backbone(self) -> keras.Model | None:
-        return self.copies.backbone() if self.settings.backbone else None
+        return embedding.unchanging(self.copies.backbone()) if self.settings.backbone else None

@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from ca_keras import files
 from ca_keras.data.examples import Examples
+from ca_keras.data.limits import Limits
 from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, log
 from ca_keras.meta.learner import Learner
-from ca_keras.networks import signals
+from ca_keras.networks import embedding, signals
 from ca_keras.networks.backbones import load_backbone
 from ca_keras.networks.copying import trainable_copy
 from ca_keras.training import (
@@ -21,6 +22,7 @@ from ca_keras.training import (
     checkpoints,
     context_tasks,
     copies,
+    doubts,
     preparing,
     presets,
     unused,
@@ -69,7 +71,7 @@ def carry_out(
     """`train`, once the settings are resolved. `must_act` forces a plan that would do nothing."""
     is_chief = _checked_strategy(s).extended.should_checkpoint
     earlier, backbone = _earlier_run(folder, s), _backbone(s)
-    prepared = preparing.prepare(examples, s, body, backbone, skip_unreadable)
+    prepared, photos = preparing.prepare(examples, s, body, backbone, skip_unreadable)
     parts = preparing.checked_split(prepared, s)
     if earlier:  # If it stored no plan, the probe gives the same one again.
         plan = earlier.plan or plans.resolve(s, parts.train)
@@ -80,10 +82,11 @@ def carry_out(
     building.scored_episodes(s, parts.test)  # A test that cannot be drawn is refused now.
     body = None if body is None else trainable_copy(body, prepared.input_shape)
     learner = building.new_learner(s, parts.train, plan, body, parts.val)
-    now = _described(s, plan, examples, prepared, learner, backbone, body)
+    now = _described(s, plan, examples, prepared, photos, learner, backbone, body)
     with files.claimed(folder, wait=False, writes=is_chief):
         progress = _open(folder, now, learner, parts, backbone, is_chief)
         if progress.step < s.iterations:
+            doubts.announce(s, examples, has_own_body=body is not None)
             _announce(s, plan, parts, progress.step, has_own_body=body is not None)
             Loop(folder, s, learner, progress, validation).run(episodes, plan.erase_context)
         finished = Run(folder)
@@ -115,7 +118,7 @@ def _earlier_run(folder: Path, settings: Settings) -> Run | None:
 def _backbone(settings: Settings) -> keras.Model | None:
     if not settings.backbone:
         return None
-    backbone = load_backbone(settings.backbone, settings.image_size)
+    backbone = embedding.unchanging(load_backbone(settings.backbone, settings.image_size))
     if (size := backbone.input_shape[1:3]) != (settings.image_size,) * 2:
         log.info("The backbone takes %d by %d pixels, so --image_size has no effect.", *size)
     return backbone
@@ -126,18 +129,22 @@ def _described(
     plan: plans.Plan,
     examples: Examples,
     prepared: Examples,
+    photos: list[bytes],
     learner: Learner,
     backbone: keras.Model | None,
     body: keras.Model | None,
 ) -> Description:
     shapes = str([tuple(weight.shape) for weight in learner.body.weights])
+    is_resized = backbone is not None and examples.input_shape != backbone.input_shape[1:]
+    takes_images = examples.are_images or is_resized
     return Description(
         FORMAT_VERSION,
         settings,
         plan,
         data={**prepared.fingerprint(with_inputs=backbone is None), "network": shapes},
-        digests=changes.digests(examples, backbone, body),
-        takes_images=examples.are_images,
+        digests=changes.digests(photos, backbone, body),
+        takes_images=takes_images,
+        limits=None if takes_images else Limits.of(examples),
         reading={
             "columns": list(examples.columns),
             "target": list(examples.target_names),

@@ -320,4 +320,4 @@ def test_predict_answers_for_each_box(predictor, tmp_path, monkeypatch):
     listed = sheet("path,xmin,ymin,xmax,ymax\nshelf.tif,0,0,16,16\nshelf.tif,16,0,32,16\n")
     found, alone = ca.predict(predictor, listed), ca.predict(predictor, np.array([left, right]))
     assert [row["input"] for row in found] == [f"shelf.tif#xywh={x},0,16,16" for x in (0, 16)]
-    assert [row["scores"] for row in found] == [row["scores"] for row in alone]
+    np.testing.assert_allclose(*([r["scores"] for r in rows] for rows in (found, alone)), atol=1e-6)

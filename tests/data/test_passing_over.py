@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
@@ -139,7 +138,6 @@ def test_inspect_names_what_is_passed_over(case, tmp_path, monkeypatch):
     ("read", "named"),
     [
         (lambda: ca.Examples.from_arrays([1], ["a"], conditions=["c"]), "conditions"),
-        (lambda: ca.Examples.from_arrays(np.full((1, 2, 2, 3), 200.0), ["a"]), "astype('uint8')"),
         (lambda: ca.Examples.from_dataset(tf.data.Dataset.from_tensors((1.0, 2, 3))), "dataset: 2"),
         (
             lambda: ca.Examples.from_arrays(pd.DataFrame({"a": [1], "b": [2]}), [0]).with_columns(
