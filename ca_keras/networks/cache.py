@@ -84,7 +84,7 @@ class Cache:
                 log.warning(
                     "The feature cache %s cannot be used (%s), so photos are embedded anew. "
                     "Delete it, or name another folder in CA_KERAS_CACHE.",
-                    *(self._path, error),
+                    *(self._path, getattr(error, "strerror", None) or error),
                 )
             self._has_failed = True
 

@@ -106,13 +106,15 @@ def _checked_strategy(s: Settings) -> tf.distribute.Strategy:
 
 def _earlier_run(folder: Path, settings: Settings) -> Run | None:
     """The run to resume, or None if the folder is free for a new one."""
-    if not is_run(folder):
-        files.require_unused(
-            folder, "--run", [*copies.EXAMPLE_FILES, copies.BACKBONE, copies.START]
-        )
-        return None
-    changes.require_same_settings(earlier := Run(folder), settings)
-    return earlier
+    beginnings = *copies.EXAMPLE_FILES, copies.BACKBONE, copies.START
+    try:
+        files.require_unused(folder, "--run", beginnings)
+    except InputError:
+        if not is_run(folder):  # Asked second, since the chief may be starting it just now.
+            raise
+        changes.require_same_settings(earlier := Run(folder), settings)
+        return earlier
+    return None
 
 
 def _backbone(settings: Settings) -> keras.Model | None:
