@@ -22,7 +22,7 @@ KERAS_INTERNALS = "ca_keras.engine.keras_internals"
 LAYERS = [
     {"data", "engine"},
     {"networks", "datasets", "context"},
-    {"episodes", "matching"},
+    {"episodes", "recognition"},
     {"meta", "catalog"},
     {"training"},
     {"serving", "evaluation"},

@@ -6,30 +6,32 @@ import keras
 import numpy as np
 
 from ca_keras import files
-from ca_keras.catalog import database, store
+from ca_keras.catalog import database
+from ca_keras.catalog.state import Layout
 from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError
-from ca_keras.networks import embedding, loading, parts
+from ca_keras.networks import embedding, loading, parts, text
 
 _MOST_TRIED, _MOST_COMPARED = 50, 3
 
 
-def layout_of(backbone: keras.Model, folder: Path) -> store.Layout:
+def layout_of(backbone: keras.Model, folder: Path) -> Layout:
     """How a new catalogue stores what this backbone, already saved in the folder, gives."""
     part = parts.patch_part(backbone)
     count, bits = part.outputs[1].shape[1:] if part else (0, 0)
     # Only our own backbones describe patches. Their features are of length one or so.
     precision = "<f2" if part else "<f4"
     digest = files.digest(folder / database.BACKBONE)
-    return store.Layout(digest, precision, tuple(parts.widths_of(backbone)), (count, bits // 8))
+    widths = tuple(parts.widths_of(backbone))
+    return Layout(digest, precision, widths, (count, bits // 8), text.part_for(backbone))
 
 
 def load(folder: Path) -> keras.Model:
     """The catalogue's backbone. Another one in its place is refused."""
     path = folder / database.BACKBONE
     with database.opened(folder) as stored:
-        recorded, latest = stored.layout().backbone, stored.latest(_MOST_TRIED)
+        recorded, latest = stored.state.layout().backbone, stored.photos.latest(_MOST_TRIED)
     if path.is_file() and (not recorded or files.digest(path) == recorded):
         backbone = embedding.unchanging(loading.load(path))
         if recorded or _repeats(backbone, latest):
@@ -41,7 +43,7 @@ def load(folder: Path) -> keras.Model:
 
 
 def _repeats(backbone: keras.Model, photos: list[tuple[str, bytes, np.ndarray]]) -> bool:
-    """Version 1 recorded no digest. So photos that are still where they were are embedded again."""
+    """Without a recorded digest, photos that are still where they were are embedded again."""
     if any(len(features) != backbone.output_shape[-1] for *_, features in photos):
         return False
     intact = [photo for photo in photos if encoded.digest(photo[0]) == photo[1]][:_MOST_COMPARED]

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from ca_keras import choices, files
 from ca_keras.catalog import (
-    assessing,
-    auditing,
+    audit,
     backbone_file,
-    calibrating,
+    calibration,
     database,
-    enrolling,
+    enrolment,
+    erasure,
+    evaluation,
     fine_tuning,
+    opening,
+    refitting,
 )
-from ca_keras.catalog.enrolling import Batch, Details, Unlabelled
+from ca_keras.catalog.editor import Editor, Paths, as_list
+from ca_keras.catalog.enrolment import Batch, Details, Unlabelled
 from ca_keras.catalog.store import Store
-from ca_keras.catalog.upkeep import Upkeep
-from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError, log, require_at_least, some
-from ca_keras.matching import acceptance, fitting, suspicion
-from ca_keras.matching.fitting import Recipe
-from ca_keras.matching.gallery import Enrolled, Fit
-from ca_keras.matching.recogniser import Recogniser
+from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
 from ca_keras.networks import backbones, loading
+from ca_keras.recognition import decision
+from ca_keras.recognition.options import Options
+from ca_keras.recognition.recogniser import Recogniser, Texts
+
+_USUAL_PRECISION = 0.95
 
 
-class Catalog(Upkeep):
+class Catalog(Editor):
     """Opens the folder that `Catalog.build` wrote. `predict` and `export` take a catalogue.
 
     It keeps each photo's embedding and never the photo. An edit is on disk when it returns, whole
@@ -46,9 +49,10 @@ class Catalog(Upkeep):
 
     def __init__(self, path: files.PathLike) -> None:
         super().__init__(path)
-        self._loaded: tuple[tuple[int, bool], Recogniser] | None = None
+        self._snapshot: opening.Snapshot | None = None
+        self._recognisers: dict[bool, Recogniser] = {}
         with database.opened(self.path) as stored:
-            self._recipe = Recipe(**stored.state()[1])
+            self._options = Options(**stored.state.settings())
 
     def __repr__(self) -> str:
         return f"Catalog({str(self.path)!r})"
@@ -70,6 +74,8 @@ class Catalog(Upkeep):
         unlabelled: Unlabelled | None = None,
         nocontext: bool = False,
         details: Details | None = None,
+        names: Mapping[str, str] | None = None,
+        without: Sequence[str] = (),
     ) -> Catalog:
         """Trains a recogniser on labelled photos, and enrols them in a new folder.
 
@@ -91,17 +97,21 @@ class Catalog(Upkeep):
                 or examples. They stand in for a context that no enrolled product has.
             nocontext: Ignores contexts, now and in every later `add`.
             details: For each product, texts that its answers return, such as a barcode.
+            names: For each product, what it is called in words. Without one, its label serves.
+            without: Parts to leave out, to see what they add: "domain_shift", "metric", "names",
+                "matching_network" or "confidence".
         """
-        folder, recipe = Path(path), Recipe(head, shortlist, full_context, seed, nocontext)
+        folder = Path(path)
+        options = Options(head, shortlist, full_context, seed, nocontext, as_list(without))
         require_at_least(0, fine_tune_epochs=fine_tune_epochs)
         require_at_least(4, image_size=image_size)
         _require_new(folder)
-        loose = _loose(unlabelled, recipe)
+        examples, loose = _to_enrol(examples, [], options), _loose(unlabelled, options)
         if isinstance(backbone, keras.Model):
             network = backbones.as_backbone(backbone, image_size)
         else:
             network = backbones.load_backbone(backbone, image_size)
-        batch = enrolling.embedded(network, enrolling.part_of(examples, "train"), skip_unreadable)
+        batch = enrolment.embedded(network, examples, skip_unreadable)
         with files.claimed(folder, wait=False):
             _require_new(folder)
             with files.atomic(folder / database.BACKBONE) as scratch:
@@ -110,17 +120,16 @@ class Catalog(Upkeep):
                 if fine_tune_epochs:
                     fine_tuning.fine_tune(network, batch.photos, fine_tune_epochs, seed)
                     network.save(scratch)
-                    batch = enrolling.embedded(network, batch.photos, False)
+                    batch = enrolment.embedded(network, batch.photos, False)
             layout = backbone_file.layout_of(network, folder)
-            with database.created(folder, dataclasses.asdict(recipe), layout) as stored:
-                enrolling.enrol(stored, batch, not nocontext)
+            with database.created(folder, dataclasses.asdict(options), layout) as stored:
+                enrolment.enrol(stored, batch, not nocontext)
                 del batch
-                enrolling.keep_details(stored, details or {})
+                enrolment.describe(stored, names, details)
                 if loose is not None:
-                    _keep_unlabelled(stored, enrolling.embedded(network, loose, skip_unreadable))
-                names, enrolled = stored.enrolled()
-                log.info("Training the recogniser on %d products.", len(names))
-                stored.set_fit(fitting.fit(enrolled, recipe), len(names))
+                    batch = enrolment.embedded(network, loose, skip_unreadable)
+                    stored.photos.insert_unlabelled(batch.entries(stored))
+                refitting.refit(stored)
         catalog = cls(folder)
         catalog._backbone = network
         return catalog
@@ -132,95 +141,122 @@ class Catalog(Upkeep):
         skip_unreadable: bool = False,
         unlabelled: Unlabelled | None = None,
         details: Details | None = None,
+        names: Mapping[str, str] | None = None,
     ) -> None:
         """Enrols new products, or more photos of old ones. A photo is never enrolled twice.
 
-        Nothing is trained unless, since the last fit, the products have doubled, a context has
-        come or doubled, or there are new `unlabelled` photos. The arguments are those of `build`.
-        New `details` replace those of the same product and column, and need no photos.
+        Nothing is trained unless, since the last fit, the products, a context or the names have
+        doubled, or the `unlabelled` photos have changed. The arguments are those of `build`. New
+        `names` and `details` replace those of the same product and column, and need no photos.
         """
-        if examples is None and unlabelled is None and not details:
+        if examples is None and unlabelled is None and not details and not names:
             raise InputError("Name the photos to add with --data, --dataset or --unlabelled.")
-        given = examples and enrolling.part_of(examples, "train"), _loose(unlabelled, self._recipe)
+        examples = examples and _to_enrol(examples, list(self.products()), self._options)
         batch, loose = (
-            None if some is None else enrolling.embedded(self._backbone, some, skip_unreadable)
-            for some in given
+            None if some is None else enrolment.embedded(self._backbone, some, skip_unreadable)
+            for some in (examples, _loose(unlabelled, self._options))
         )
-        added = batch.photos.class_names if batch else ["unlabelled photos" if loose else "details"]
-        with database.editing(self.path, f"add {some(added, 3)}") as stored:
-            revision = stored.state()[0] + 1
+        other = "unlabelled photos" if loose else "details" if details else "names"
+        with self._changing(
+            f"add {some(batch.photos.class_names, 3) if batch else other}"
+        ) as stored:
             if batch is not None:
-                enrolling.enrol(stored, batch, not self._recipe.nocontext)
-            enrolling.keep_details(stored, details or {})
-            if loose is not None and _keep_unlabelled(stored, loose):
-                reason = "There are new unlabelled photos"
-            elif len(stored.counts()) >= 2 * stored.state()[2]:
-                reason = "The catalogue has doubled"
-            elif batch and batch.photos.contexts and (grown := _outgrown(stored)):
-                reason = f"The context {some(grown)} is new, or has doubled"
+                enrolment.enrol(stored, batch, not self._options.nocontext)
+            if loose is not None:
+                stored.photos.insert_unlabelled(loose.entries(stored))
+            enrolment.describe(stored, names, details)
+            if (batch or loose or names) and (reason := refitting.reason_to_refit(stored)):
+                log.info("%s, so the recogniser is trained again.", reason)
+                refitting.refit(stored)
             else:
-                return
-        log.info("%s, so the recogniser is trained again.", reason)
-        self._refit(revision)
+                refitting.embed_new_names(stored)
 
     def refit(self) -> None:
-        """Trains the metric, the Matching Network and the judge again, from the embeddings."""
-        self._refit(None)
+        """Fits every part of the recogniser again, from the embeddings."""
+        with self._changing("refit") as stored:
+            refitting.refit(stored)
+
+    def erase(self, *products: str, photos: Paths = ()) -> int:
+        """Removes products and single photos for good, also if they were removed before.
+
+        The recogniser is fitted again without them, and no earlier edit can be undone afterwards.
+        They also leave the feature cache. Exports that were published earlier still hold them.
+
+        Returns:
+            The number of photos.
+        """
+        if not products and not as_list(photos):
+            raise InputError("Name the products to erase, or give --photo.")
+        count = erasure.erase(self.path, products, as_list(photos))
+        self._snapshot, self._recognisers = None, {}
+        self.calibration()
+        return count
 
     def calibrate(
-        self, examples: Examples, precision: float = 0.95, *, skip_unreadable: bool = False
+        self,
+        examples: Examples | None = None,
+        precision: float | None = None,
+        *,
+        skip_unreadable: bool = False,
     ) -> dict[str, Any]:
         """Fits `confidence` and `known` to held-back photos, and sets the bar for `accept`.
+
+        The catalogue keeps the photos' features, and calibrates itself again after every edit.
 
         Args:
             examples: Labelled photos like those that will be asked about, with their usual share
                 of products that are not enrolled. Copies of enrolled ones are left out. If the
-                examples have a split, its `val` part is used, or else its test part.
+                examples have a split, its `val` part is used, or else its test part. By default
+                the photos of the last calibration.
             precision: The share of accepted answers that must be right. If the photos cannot show
-                it, the error says how many would.
+                it, the error says how many would. By default that of the last calibration, or 0.95.
             skip_unreadable: Leaves out photos that cannot be decoded.
 
         Returns:
             The `precision`, the `bar` of confidence, the `coverage`, which is the share of the
             photos that reach it, the numbers of `photos` and `strangers`, and `outdated`.
         """
+        if precision is None:
+            precision = (super().calibration() or {}).get("precision", _USUAL_PRECISION)
         if not 0 < precision < 1:
             raise InputError(f"--precision is a share below 1, such as 0.95, but is {precision:g}.")
-        examples = enrolling.part_of(examples, "val", "test")
-        acceptance.require_enough(len(examples), precision)
-        batch = enrolling.embedded(self._backbone, examples, skip_unreadable)
-        with database.opened(self.path) as stored:
-            recogniser, revision = self._recogniser_of(stored), stored.state()[0]
-            batch, names = _unseen(stored, batch.distinct())
-        acceptance.require_enough(len(batch.photos), precision)
-        truth = assessing.numbered(recogniser, names)[batch.photos.labels]
-        found = calibrating.calibrate(recogniser, batch.features, batch.patches, truth, precision)
+        batch = None
+        if examples is not None:
+            examples = enrolment.part_of(examples, "val", "test")
+            decision.require_enough(len(examples), precision)
+            batch = self._embedded_to_score(examples, skip_unreadable).distinct()
         with database.editing(self.path, "calibrate") as stored:
-            found = found._replace(outdated=stored.state()[0] != revision)
-            stored.set_calibration(found)
+            if not (photos := list(batch.entries(stored)) if batch else stored.photos.held_back()):
+                raise InputError("The catalogue keeps no held-back photos. Name some with --data.")
+            evaluation.require_enrolled(stored, [photo.label for photo in photos])
+            stored.photos.set_held_back(photos)
+            now, new_names = opening.as_stored(stored, self.path)
+            stored.products.set_name_embeddings(new_names)
+            found = calibration.calibrate(stored, now.pipeline, precision)
+            if found.outdated:
+                raise ShortageError(found.failure)
+            stored.state.set_calibration(found)
         return found.summary()
+
+    def calibration(self) -> dict[str, Any] | None:
+        """What `calibrate` returns, for the catalogue as it stands. `outdated` if none holds."""
+        found = super().calibration()
+        if found and found["outdated"] and self.products():
+            renewed = self._current().calibration
+            return renewed and renewed.summary()
+        return found
 
     def audit(self, *, report: files.PathLike | None = None) -> dict[str, Any]:
         """Finds what to mend, from the embeddings alone, and writes any `report` as an HTML page.
 
         Returns:
-            Three lists, each worst first, whose entries have the `command` that mends them.
+            Lists, each worst first, whose entries have the `command` that mends them.
             `suspect_photos` have a `photo`, its `product`, the one that it `looks_like`, and by
-            what `margin`. `look_alikes` have two `products`, their `likeness`, and whether they
-            seem a `duplicate`. `weak_products` have a `product`, its `photos` and the `reason`.
+            what `margin`. `shared_photos` have a `photo` and the `products` that all have it.
+            `look_alikes` have two `products`, their `likeness`, and whether they seem a
+            `duplicate`. `weak_products` have a `product`, its `photos` and the `reason`.
         """
-        with database.opened(self.path) as stored:
-            fit, (names, enrolled) = self._fit_of(stored), stored.enrolled(with_patches=False)
-        if report is not None:
-            photos = map(encoded.file_of, enrolled.names)
-            files.require_no_input(report, "--report", [self.path, *photos], kind=".html")
-        mapped = suspicion.comparable(enrolled, fitting.shift_of(fit))
-        audited = auditing.Audited(names, mapped, np.asarray(enrolled.names)[mapped.origins])
-        del enrolled
-        found = auditing.audit(audited, self.path)
-        if report is not None:
-            auditing.write_page(report, found, audited)
-        return found
+        return audit.audit(self.path, report)
 
     def evaluate(
         self,
@@ -243,90 +279,71 @@ class Catalog(Upkeep):
             (on stage one's features), `baseline_classifier` and `baseline_embeddings` (on the
             backbone's), the share called `known`, and all these `by_product` and `by_context`.
             `recall_by_length` is for shorter shortlists, and `copies` counts the photos left out.
-            `coverage` is the share of all photos that are accepted, `precision` the share of those
-            that are right, and `calibration_error` the expected one of `confidence`.
-            With photos of other products, `strangers` has their number of `photos`, the share
-            called `known`, and the `auroc`.
+            `coverage` is the share of the photos that are accepted, `precision` the share of those
+            that are right, and `calibration_error` the expected one of `confidence`. These three
+            leave out the `calibration_photos`, unless there are no others. With photos of other
+            products, `strangers` has their number of `photos`, the share called `known`, and the
+            `auroc`.
         """
         if report is not None:
             inputs = [self.path, *(examples.files if examples.is_encoded else ())]
             files.require_no_input(report, "--report", inputs, kind=".html")
-        examples = enrolling.part_of(examples, "test", "val")
-        batch = enrolling.embedded(self._backbone, examples, skip_unreadable)
-        with database.opened(self.path) as stored:
-            recogniser = self._recogniser_of(stored)
-            enrolled, (unseen, names) = (
-                stored.enrolled(with_patches=False)[1],
-                _unseen(stored, batch),
-            )
-        found, answers = assessing.assess(recogniser, enrolled.gallery, unseen, names)
-        found["copies"] = len(batch.photos) - len(unseen.photos)
-        if report is not None:
-            assessing.write_page(report, found, unseen.photos, names, answers)
-        return found
+        batch = self._embedded_to_score(enrolment.part_of(examples, "test", "val"), skip_unreadable)
+        while True:
+            snapshot = self._current()
+            with database.opened(self.path) as stored:
+                if stored.state.revision() == snapshot.revision:  # Else it was edited just now.
+                    return evaluation.evaluate(stored, snapshot, batch, report)
 
     # For the library's own use.
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""
         with database.opened(self.path) as stored:
-            return set(stored.owners(digests))
+            return set(stored.photos.owners(digests))
 
     def spelled(self, labels: Iterable[str]) -> list[str]:
         """The labels as the catalogue spells them."""
         with database.opened(self.path) as stored:
-            return list(map(stored.spelling, labels))
+            return list(map(stored.products.spelling, labels))
 
     def recogniser(self, paths: bool = True) -> Recogniser:
         """The catalogue as it stands now. Without `paths` it knows its photos only by number."""
-        self._backbone  # noqa: B018 - before the transaction, since loading opens one of its own.
-        with database.opened(self.path) as stored:
-            return self._recogniser_of(stored, paths)
+        backbone, now = self._backbone, self._current()
+        if paths not in self._recognisers:
+            photos = now.paths.tolist() if paths else [f"photo {own}" for own in now.photo_ids]
+            texts, source = (
+                Texts(now.labels, now.details, photos),
+                f"catalogue, revision {now.revision}",
+            )
+            self._recognisers[paths] = Recogniser(
+                backbone, now.pipeline, now.calibration, texts, source
+            )
+        return self._recognisers[paths]
 
     @functools.cached_property
     def _backbone(self) -> keras.Model:
         return backbone_file.load(self.path)
 
-    def _recogniser_of(self, stored: Store, paths: bool = True) -> Recogniser:
-        def read() -> tuple[list[str], Enrolled]:
-            labels, photos = stored.enrolled()
-            numbers = [f"photo {row}" for row in range(len(photos.names))]
-            return labels, photos if paths else photos._replace(names=numbers)
-
-        revision = stored.state()[0]
-        if self._loaded is None or self._loaded[0] != (revision, paths):
-            self._loaded = None
-            source = f"catalogue, revision {revision}"
-            given = (
-                self._fit_of(stored),
-                self._recipe,
-                source,
-                stored.calibration(),
-                stored.details(),
-            )
-            self._loaded = (revision, paths), Recogniser(self._backbone, read, *given)
-        return self._loaded[1]
-
-    def _fit_of(self, stored: Store) -> Fit:
-        if not (fit := stored.fit()):
-            raise InputError(
-                f"The trained recogniser in {self.path / database.FILE} is damaged. Run "
-                f"ca-keras catalog refit --catalog={self.path} to train it again."
-            )
-        return fitting.current(fit)
-
-    def _refit(self, continues: int | None) -> None:
+    def _current(self) -> opening.Snapshot:
         with database.opened(self.path) as stored:
-            names, enrolled = stored.enrolled()
-        fit = fitting.fit(enrolled, self._recipe)
-        with database.editing(self.path, "refit", continues) as stored:
-            stored.set_fit(fit, len(names))
+            revision = stored.state.revision()
+        if self._snapshot is None or self._snapshot.revision != revision:
+            self._snapshot, self._recognisers = None, {}
+            self._snapshot = opening.current(self.path)
+            if (found := self._snapshot.calibration) and found.outdated:
+                log.warning(found.notice)
+        return self._snapshot
 
+    @contextlib.contextmanager
+    def _changing(self, name: str) -> Iterator[Store]:
+        """An edit, after which the calibration is renewed at once, to say how it stands."""
+        with database.editing(self.path, name) as stored:
+            yield stored
+        self.calibration()
 
-def _unseen(stored: Store, batch: Batch) -> tuple[Batch, list[str]]:
-    """The photos that are not enrolled, and their classes as the catalogue spells them."""
-    unseen = assessing.without_copies(batch, stored.owners(batch.digests))
-    return unseen, [stored.spelling(name) for name in unseen.photos.class_names]
+    def _embedded_to_score(self, examples: Examples, skip_unreadable: bool) -> Batch:
+        return enrolment.embedded(self._backbone, examples, skip_unreadable)
 
 
 def _require_new(folder: Path) -> None:
@@ -335,15 +352,11 @@ def _require_new(folder: Path) -> None:
     files.require_unused(folder, "--catalog", [database.BACKBONE])
 
 
-def _loose(unlabelled: Unlabelled | None, recipe: Recipe) -> Examples | None:
-    if unlabelled is not None and recipe.nocontext:
+def _to_enrol(examples: Examples, enrolled: Sequence[str], options: Options) -> Examples:
+    return enrolment.part_of(examples, "train")
+
+
+def _loose(unlabelled: Unlabelled | None, options: Options) -> Examples | None:
+    if unlabelled is not None and options.nocontext:
         raise InputError("A catalogue built with --nocontext has no use for --unlabelled. Drop it.")
-    return None if unlabelled is None else enrolling.without_labels(unlabelled)
-
-
-def _outgrown(stored: Store) -> list[str]:
-    return fitting.outgrown(stored.fit(), stored.context_sizes())
-
-
-def _keep_unlabelled(stored: Store, batch: Batch) -> int:
-    return stored.insert_unlabelled(enrolling.entries(batch, batch.photos.class_names))
+    return None if unlabelled is None else enrolment.without_labels(unlabelled)

@@ -7,8 +7,8 @@ import tensorflow as tf
 from ca_keras import progress
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError
-from ca_keras.matching.gallery import unit
 from ca_keras.networks import embedding, precision
+from ca_keras.recognition.gallery import unit
 
 _RICH_FROM, _BATCH, _RATE, _SCALE = 10, 16, 1e-5, 16.0
 

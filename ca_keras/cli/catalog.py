@@ -2,7 +2,8 @@
 
 from absl import flags
 
-from ca_keras.catalog.upkeep import Upkeep
+import ca_keras as ca
+from ca_keras.catalog.editor import Editor
 from ca_keras.cli import catalog_basics
 from ca_keras.cli.catalog_basics import size
 from ca_keras.cli.command import Command, Flags, Result
@@ -14,7 +15,13 @@ def _define_photos(values: Flags) -> None:
     text = "A photo: its file, or its name in `catalog list --photos`."
     flags.DEFINE_multi_string("photo", [], text, values)
     text = "Whose --photo is meant, if it is enrolled for several products."
-    flags.DEFINE_string("product", None, text, values)
+    flags.DEFINE_multi_string("product", None, text, values)
+
+
+def _define_remove(values: Flags) -> None:
+    _define_photos(values)
+    text = "Erases them for good, also from the history and the feature cache. It cannot be undone."
+    flags.DEFINE_bool("erase", False, text, values)
 
 
 def _define_rename(values: Flags) -> None:
@@ -30,7 +37,15 @@ def _define_list(values: Flags) -> None:
 def _remove(values: Flags, names: list[str]) -> Result:
     if not names and not values.photo:
         raise InputError("Name the products to remove, or give --photo.")
-    catalog = Upkeep(values.catalog)
+    catalog = Editor(values.catalog)
+    if values.erase:
+        if values.product:
+            raise InputError(
+                "--erase takes a photo from all products that have it. Drop --product."
+            )
+        count, after = ca.Catalog(values.catalog).erase(*names, photos=values.photo), size(catalog)
+        line = f"Erased {count} photo(s). Export again, and delete the versions that hold them."
+        return Result({**after.data, "erased": count}, [line, *after.lines])
     catalog.remove(*names, photos=values.photo, product=values.product)
     return size(catalog)
 
@@ -38,7 +53,7 @@ def _remove(values: Flags, names: list[str]) -> Result:
 def _rename(values: Flags, names: list[str]) -> Result:
     if len(names) != 2:
         raise InputError("Give two names, OLD and NEW. Put quotes around a name with spaces.")
-    catalog = Upkeep(values.catalog)
+    catalog = Editor(values.catalog)
     catalog.rename(*names, merge=values.merge)
     return size(catalog)
 
@@ -46,34 +61,35 @@ def _rename(values: Flags, names: list[str]) -> Result:
 def _move(values: Flags, names: list[str]) -> Result:
     if len(names) != 1:
         raise InputError("Name one product to move to. Put quotes around a name with spaces.")
-    catalog = Upkeep(values.catalog)
+    catalog = Editor(values.catalog)
     catalog.move(values.photo, names[0], product=values.product)
     return size(catalog)
 
 
 def _undo(values: Flags, _: list[str]) -> Result:
-    catalog = Upkeep(values.catalog)
+    catalog = Editor(values.catalog)
     edit, after = catalog.undo(), size(catalog)
     return Result({**after.data, "undone": edit}, [f"Took back: {edit}.", *after.lines])
 
 
 def _list(values: Flags, _: list[str]) -> Result:
-    catalog = Upkeep(values.catalog)
+    catalog = Editor(values.catalog)
     counts, details, whole = catalog.products(), catalog.details(), size(catalog)
     photos = {name: catalog.photos(name) for name in counts if values.photos}
-    lines = []
+    words, lines = catalog.names(), []
     for name, count in counts.items():
-        entries = "".join(f", {key}: {value}" for key, value in details.get(name, {}).items())
+        entries = f", {words[name]}" if name in words else ""
+        entries += "".join(f", {key}: {value}" for key, value in details.get(name, {}).items())
         lines.append("\n  ".join([f"{name} ({count}){entries}", *photos.get(name, ())]))
     calibration = catalog.calibration()
     data = {**whole.data, "names": list(counts), "photo_counts": counts, "photo_names": photos}
     return Result(
-        {**data, "details": details, "calibration": calibration},
+        {**data, "product_names": words, "details": details, "calibration": calibration},
         [*lines, *whole.lines, catalog_basics.spelled(calibration)],
     )
 
 
-REMOVE = Command(_define_photos, _remove, "NAME...")
+REMOVE = Command(_define_remove, _remove, "NAME...")
 RENAME = Command(_define_rename, _rename, "OLD NEW")
 MOVE = Command(_define_photos, _move, "PRODUCT")
 UNDO = Command(catalog_basics.define, _undo)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ca_keras.catalog.upkeep import Upkeep
+from ca_keras.catalog.editor import Editor
 from ca_keras.cli.command import Flags, Result, require
-from ca_keras.matching.acceptance import percent
+from ca_keras.recognition.decision import percent
 
 
 def define(values: Flags) -> None:
@@ -12,7 +12,7 @@ def define(values: Flags) -> None:
     require(values, "catalog", "The catalogue's folder.")
 
 
-def size(catalog: Upkeep) -> Result:
+def size(catalog: Editor) -> Result:
     """How large a catalogue is now."""
     counts = catalog.products()
     data = {"products": len(counts), "photos": sum(counts.values())}
@@ -22,11 +22,15 @@ def size(catalog: Upkeep) -> Result:
 def spelled(calibration: dict[str, Any] | None) -> str:
     """A calibration for people."""
     if calibration is None:
-        return "It is not calibrated."
+        return "It is not calibrated, so it accepts nothing. Run catalog calibrate."
+    if calibration["outdated"]:
+        return (
+            f"Edits have outdated its calibration for {percent(calibration['precision'])}. It "
+            "accepts nothing unless that can be shown again, which it tries before it next answers."
+        )
     return (
         f"For a precision of {percent(calibration['precision'])}, it accepts answers with a "
         f"confidence of {calibration['bar']:.1%} or more. That covered "
         f"{calibration['coverage']:.1%} of {calibration['photos']} held-back photos, of which "
         f"{calibration['strangers']} were of strangers."
-        f"{' Edits have outdated this.' * calibration['outdated']}"
     )

@@ -67,8 +67,8 @@ def _define_evaluate(values: Flags) -> None:
 
 def _define_calibrate(values: Flags) -> None:
     _define_with_data(values)
-    text = "The share of accepted answers that must be right."
-    flags.DEFINE_float("precision", 0.95, text, flag_values=values)
+    text = "The share of accepted answers that must be right. Default: as last time, or 0.95."
+    flags.DEFINE_float("precision", None, text, flag_values=values)
 
 
 def _define_audit(values: Flags) -> None:
@@ -118,7 +118,8 @@ def _refit(values: Flags, _: list[str]) -> Result:
 
 
 def _calibrate(values: Flags, _: list[str]) -> Result:
-    catalog, examples = ca.Catalog(values.catalog), data_flags.read(values, values.data)
+    catalog, has_data = ca.Catalog(values.catalog), values.data or values.dataset
+    examples = data_flags.read(values, values.data) if has_data else None
     found = catalog.calibrate(examples, values.precision, skip_unreadable=values.skip_unreadable)
     return Result(found, [catalog_basics.spelled(found)])
 
@@ -132,6 +133,7 @@ def _audit(values: Flags, _: list[str]) -> Result:
             "photos may be mislabelled",
             "{photo} of {product} is like {looks_like}",
         ),
+        ("shared_photos", "pictures belong to several products", "{photo}"),
         ("look_alikes", "pairs of products look alike", "{products[0]} and {products[1]}"),
         ("weak_products", "products need more photos", "{product}: {reason}"),
     ):
@@ -149,12 +151,11 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
     files.require_no_input(page, "--report", [values.data], kind=".html")
     examples = data_flags.read(values, values.data)
     found = catalog.evaluate(examples, report=page, skip_unreadable=values.skip_unreadable)
-    precision = "none" if found["precision"] is None else f"{found['precision']:.1%}"
     lines = [
         f"accuracy {spell('accuracy', found['accuracy'], found['ci95'])} (95% interval over "
         f"{found['photos']} photos), shortlist recall {found['shortlist_recall']:.1%}",
         f"{found['known']:.1%} of them are called known",
-        f"{found['coverage']:.1%} of all photos are accepted, and {precision} of those are right",
+        _accepted(found),
         f"stage one alone {found['first_stage']:.1%}, "
         f"matching on its features {found['baseline_matching']:.1%}",
         f"baselines on raw features: classifier {found['baseline_classifier']:.1%}, "
@@ -162,6 +163,17 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
         f"Report: {page}",
     ]
     return Result({**found, "report": page}, lines)
+
+
+def _accepted(found: dict) -> str:
+    if not found["calibrated"]:
+        return "nothing is accepted, since no calibration holds"
+    precision = "none" if found["precision"] is None else f"{found['precision']:.1%}"
+    seen, total = found["calibration_photos"], found["photos"]
+    total += found.get("strangers", {}).get("photos", 0)
+    whose = f"the {total - seen} photos that did not calibrate it" if seen else "all photos"
+    whose = "these photos, which calibrated it," if seen == total else whose
+    return f"{found['coverage']:.1%} of {whose} are accepted, and {precision} of those are right"
 
 
 BUILD = Command(_define_build, _build)

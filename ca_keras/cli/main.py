@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import json
 import logging
 import os
@@ -91,7 +92,7 @@ def run(arguments: list[str]) -> int:
     command, values = command_named(name), flags.FlagValues()
     command.define(values)
     flags.DEFINE_bool("json", False, "Prints one JSON object and nothing else.", values)
-    if _HELP.intersection(arguments):
+    if _HELP.intersection(itertools.takewhile("--".__ne__, arguments)):  # Then come only names.
         print(f"ca-keras {name} [flags] {command.operands}\n\n{COMMANDS[name]}\n")
         print(help_page.describe_flags(name, values))
         return 0

@@ -41,7 +41,7 @@ def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> kera
     text = str(name)
     fast = text.endswith(FAST) and not os.path.exists(text)
     text = text.removesuffix(FAST) if fast else text
-    with _in_full_precision():
+    with in_full_precision():
         names = [text] if os.path.exists(text) else [piece.strip() for piece in text.split("+")]
         if any(piece.endswith(FAST) and not os.path.exists(piece) for piece in names):
             raise InputError(f"Write {FAST} once, at the very end of the backbone's name {name}.")
@@ -71,7 +71,7 @@ def as_backbone(model: keras.Model, image_size: int = 224) -> keras.Model:
 def inception_v3(image_size: int, weights: str | None = "imagenet") -> keras.Model:
     """Inception-v3 from `keras.applications`."""
     shape = (image_size, image_size, 3)
-    with _fetching("inception_v3"):
+    with fetching("inception_v3"):
         network = keras.applications.InceptionV3(False, weights, input_shape=shape, pooling="avg")
     before = keras.Input(shape), pretrained.credit("inception_v3"), layers.Rescaling(2, -1)
     return keras.Sequential([*before, network], name="backbone")
@@ -84,7 +84,7 @@ def _single(name: str, image_size: int, fast: bool) -> keras.Model:
     if name == "inception_v3":
         return inception_v3(image_size)
     pixels = keras.Input((image_size, image_size, 3))
-    with _fetching(name):
+    with fetching(name):
         is_named = name in pretrained.WEIGHTS
         source = str(pretrained.downloaded(name)) if is_named else name
         inputs = pretrained.credit(name)(pixels) if is_named else pixels
@@ -134,7 +134,8 @@ def _from_keras_hub(
 
 
 @contextlib.contextmanager
-def _fetching(name: str) -> Iterator[None]:
+def fetching(name: str) -> Iterator[None]:
+    """Says why a backbone's weights could not be had."""
     try:
         yield
     except InputError:
@@ -153,7 +154,7 @@ def _fetching(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _in_full_precision() -> Iterator[None]:
+def in_full_precision() -> Iterator[None]:
     """Stored features must not depend on the dtype policy of whoever computed them."""
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy("float32")

@@ -1,5 +1,6 @@
 """The pretrained weights that have a name here: where they come from, and under which licence."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,15 +30,15 @@ WEIGHTS = {
 }
 
 
-def downloaded(name: str) -> Path:
+def downloaded(name: str, files: Sequence[str] = towers.FILES) -> Path:
     """The folder of a checkpoint. Once it is here, the hub is not asked."""
     import huggingface_hub as hub  # Only now, since it is optional.
 
     source, revision, _ = WEIGHTS[name]
-    kept = [hub.try_to_load_from_cache(source, file, revision=revision) for file in towers.FILES]
+    kept = [hub.try_to_load_from_cache(source, file, revision=revision) for file in files]
     if all(isinstance(path, str) for path in kept):
         return Path(str(kept[0])).parent
-    return Path(hub.snapshot_download(source, revision=revision, allow_patterns=[*towers.FILES]))
+    return Path(hub.snapshot_download(source, revision=revision, allow_patterns=[*files]))
 
 
 def credit(name: str) -> keras.Layer:

@@ -51,12 +51,7 @@ def siglip(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
     places = read("embeddings.position_embedding.weight")
     tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embedding"), places, 0)
     sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True}
-    attention = (f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))
-    parts = "layer_norm1", *attention, "layer_norm2", "mlp.fc1", "mlp.fc2"
-    blocks = (
-        _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
-        for index in range(config["num_hidden_layers"])
-    )
+    blocks = _siglip_blocks(read, config)
     # In integers, the first block would cause more error than all the others together.
     patches, norm = _encoded(tokens, blocks, 1 if fast else None, **sizes), transformer.layer_norm()
     tokens = _applied(norm, patches[-1], _pairs(read, "post_layernorm"))
@@ -68,6 +63,33 @@ def siglip(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
     weights += _pairs(read, *(f"head.{part}" for part in parts))
     pooling = transformer.AttentionPooling(hidden=len(weights[-2]), **sizes)
     return Tower(_applied(pooling, tokens, weights), patches, norm)
+
+
+def siglip_text(folder: Path) -> keras.Model:
+    """SigLIP's text tower, from `[texts, places, width]` vectors of tokens to `[texts, width]`."""
+    config, whole = _opened(folder)
+    config = {**_SIGLIP_BASE, **config["text_config"]}
+
+    def read(name: str) -> np.ndarray:
+        return whole(f"text_model.{name}")
+
+    places = read("embeddings.position_embedding.weight")
+    words = keras.Input(places.shape)
+    tokens = _applied(transformer.Tokens(), layers.Reshape((1, *places.shape))(words), [places])
+    stages = _encoded(
+        tokens, _siglip_blocks(read, config), None, config["num_attention_heads"], True
+    )
+    last = _applied(transformer.layer_norm(), stages[-1][:, -1], _pairs(read, "final_layer_norm"))
+    head = _pairs(read, "head")
+    summary = _applied(layers.Dense(len(head[1])), last, head)
+    return keras.Model(words, layers.UnitNormalization()(summary))
+
+
+def _siglip_blocks(read: Reader, config: dict[str, Any]) -> Iterable[list[np.ndarray]]:
+    attention = (f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))
+    parts = "layer_norm1", *attention, "layer_norm2", "mlp.fc1", "mlp.fc2"
+    for index in range(config["num_hidden_layers"]):
+        yield _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
 
 
 def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ca_keras.catalog import enrolling
+from ca_keras.catalog import enrolment
 from ca_keras.data import encoded
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, quietly, some
@@ -49,7 +49,7 @@ class Gate:
     """Labelled examples that can judge a model. Others are refused before anything is written."""
 
     def __init__(self, examples: Examples, servable: Servable, to: str, tolerance: float) -> None:
-        examples, names = enrolling.part_of(examples, "test", "val"), servable.model.class_names
+        examples, names = enrolment.part_of(examples, "test", "val"), servable.model.class_names
         if names is None and examples.targets is None:
             raise InputError("The model predicts numbers. Name the gate's in --target.")
         if names is not None and examples.targets is not None:

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.catalog.catalog import Catalog
-from ca_keras.matching.hints import Hints
-from ca_keras.matching.recogniser import Recogniser
+from ca_keras.recognition.hints import Hints
+from ca_keras.recognition.recogniser import Recogniser
 from ca_keras.networks import pretrained
 from ca_keras.serving import decoders, outputs
 from ca_keras.serving.outputs import Outputs

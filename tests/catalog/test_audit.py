@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.matching import suspicion
-from ca_keras.matching.gallery import Enrolled, Gallery, unit
+from ca_keras.recognition import label_errors
+from ca_keras.recognition.gallery import Enrolled, Gallery, unit
 from tests import helpers
 from tests.helpers import cli
 
 
 def test_a_sound_catalogue_has_no_findings(catalog):
-    assert catalog.audit() == {"suspect_photos": [], "look_alikes": [], "weak_products": []}
+    assert list(catalog.audit().values()) == [[]] * 4
 
 
 def test_each_finding_has_pictures_and_the_command_that_mends_it(own, photos):
@@ -59,16 +59,16 @@ def test_wrong_labels_do_not_hide_behind_a_metric_that_was_fitted_to_them(produc
     vectors = rng.normal(size=(products, width))[shown]
     vectors = np.float32(vectors + 1.2 * rng.normal(size=vectors.shape))
     enrolled = Enrolled(Gallery.of(vectors, labels), vectors[:, :0], labels, vectors[:0])
-    found = suspicion.of_photos(suspicion.comparable(enrolled, None))
+    found = label_errors.of_photos(label_errors.comparable(enrolled, None))
     assert ((found.values > 0) == (shown != labels)).all()
     assert (found.products == shown)[::18].all()
 
 
 def test_margins_equal_a_plain_loop(monkeypatch):
-    monkeypatch.setattr(suspicion, "_SCORES_AT_ONCE", 40)
+    monkeypatch.setattr(label_errors, "_SCORES_AT_ONCE", 40)
     labels = np.repeat(range(5), [1, 2, 3, 6, 4])
     vectors = unit(np.random.default_rng(0).normal(size=(16, 8))).astype("f4")
-    found = suspicion.of_photos(Gallery.of(vectors, labels))
+    found = label_errors.of_photos(Gallery.of(vectors, labels))
     assert found.values[0] == -np.inf
     for row in range(1, 16):
         others = np.arange(16) != row
@@ -82,5 +82,31 @@ def test_a_stock_photo_is_not_suspect_for_looking_like_other_stock_photos():
     rng, labels, sides = np.random.default_rng(0), np.repeat(range(9), 4), np.tile([0, 1, 1, 1], 9)
     looks = rng.normal(size=(9, 64))[labels] + 1.5 * rng.normal(size=(2, 64))[sides]
     gallery = Gallery.of(unit(looks + 0.3 * rng.normal(size=(36, 64))).astype("f4"), labels)
-    assert (suspicion.of_photos(gallery).values[sides == 0] > 0).any()
-    assert (suspicion.of_photos(gallery.with_sides(sides)).values < 0).all()
+    assert (label_errors.of_photos(gallery).values[sides == 0] > 0).any()
+    assert (label_errors.of_photos(gallery.with_domains(sides)).values < 0).all()
+
+
+@pytest.mark.parametrize("label", [" tea ", "--help", "--flagfile=x", "it's $HOME", "-"])
+def test_the_commands_work_for_any_label(own, label):
+    wrong, photos = own.photos("c0/k1")[0], own.photos("c0/k1")[1:]
+    own.remove("c0/k1")
+    own.add(ca.Examples.from_arrays([wrong, *photos], ["c3/k9", *[label] * 5]))
+    own.move(photos[:2], "twin")
+    found = own.audit()
+    for command in (
+        found["look_alikes"][0]["command"],
+        own.audit()["suspect_photos"][0]["command"],
+    ):
+        assert helpers.main.run(shlex.split(command)[1:]) == 0
+    assert len(own.photos(label)) == 6
+
+
+def test_a_placeholder_is_to_be_removed_and_its_products_are_not_to_be_merged(own):
+    blank, labels = np.full((4, 16, 16, 3), 200, np.uint8), ["a", "b", "c", "c0/k0"]
+    own.add(ca.Examples.from_arrays(blank, labels))
+    found = own.audit(report=own.path / "page.html")
+    assert (found["look_alikes"], found["suspect_photos"]) == ([], [])
+    (shared,) = found["shared_photos"]
+    assert shared["products"] == labels
+    assert helpers.main.run(shlex.split(shared["command"])[1:]) == 0
+    assert set(own.products().values()) == {6}

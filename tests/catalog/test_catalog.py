@@ -17,8 +17,8 @@ def renamed(examples, prefix):
 
 def embeddings(catalog):
     with database.opened(catalog.path) as stored:
-        names, (gallery, *_) = stored.enrolled()
-    return dict(zip(names, np.split(gallery.vectors, gallery.starts[1:]), strict=True))
+        gallery, labels = stored.enrolled().gallery, stored.products.ids()
+    return dict(zip(labels, np.split(gallery.vectors, gallery.starts[1:]), strict=True))
 
 
 def test_an_answer_is_probabilities_over_distinct_products(catalog, photos):
@@ -102,7 +102,7 @@ def test_a_killed_edit_and_two_writers_lose_nothing(own):
             catalog.add(ca.Examples.from_arrays(pixels[None], [f"{name}{index}"]))
         with database.editing(catalog.path, "test") as stored:
             stored._sql.execute("PRAGMA cache_size = 1")
-            stored._sql.execute("UPDATE photos SET product = id, embedding = zeroblob(50000)")
+            stored._sql.execute("UPDATE photos SET product = -id, embedding = zeroblob(50000)")
             os.kill(os.getpid(), 9)
     """
     for writer in [helpers.python("-c", code, own.path, name) for name in "ab"]:

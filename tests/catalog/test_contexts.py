@@ -10,7 +10,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.catalog import database
-from ca_keras.matching import fitting
+from ca_keras.recognition.domain_shift import DomainShift
 from ca_keras.serving import verifying
 from ca_keras.serving.rows import as_rows
 from tests import checkpoints, helpers
@@ -19,7 +19,7 @@ from tests.helpers import cli
 
 def shift_of(folder):
     with database.opened(folder) as stored:
-        return fitting.shift_of(stored.fit())
+        return DomainShift.of(stored.state.fit())
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_add_brings_a_new_context(folders, monkeypatch):
     assert shift_of(folders / "shop") is None
     assert cli("catalog", "add", "--data=new", *flags)["products"] == 12
     shift = shift_of(folders / "shop")
-    assert (shift.names.tolist(), shift.sides.tolist()) == (["shop", "stock"], [0, 1])
+    assert (shift.contexts.tolist(), shift.domains.tolist()) == (["shop", "stock"], [0, 1])
     assert cli("catalog", "evaluate", "--data=asked", "--catalog=shop")["accuracy"] > 0.9
 
 
@@ -55,7 +55,7 @@ def test_unlabelled_photos_stand_in_for_the_shop(folders, monkeypatch, caplog):
     build = "catalog", "build", "--data=new", "--same_classes", "--backbone=own.keras"
     cli(*build, "--catalog=shop")
     assert cli("catalog", "add", "--catalog=shop", "--unlabelled=old")["photos"] == 12
-    assert shift_of(folders / "shop").names.tolist() == ["stock", "(unlabelled)"]
+    assert shift_of(folders / "shop").contexts.tolist() == ["stock", "(unlabelled)"]
     assert cli("catalog", "remove", "--catalog=shop", "--photo=old/shop/p00/0.png")["photos"] == 12
     cli(*build, "--catalog=plain", "--nocontext")
     assert "built with --nocontext" in caplog.text
@@ -98,6 +98,6 @@ def test_version_1_is_read_as_it_lies_and_upgraded_by_an_edit(tmp_path):
         ca.Examples.from_arrays(helpers.patterns(1, 1, seed=9).store, ["x"], contexts=["a"])
     )
     catalog.remove("x")
-    assert (version_and_answers(), catalog.products()) == (3, before)
+    assert (version_and_answers(), catalog.products()) == (4, before)
     catalog.refit()
     assert ca.predict(catalog, helpers.patterns(1, 1))[0]["labels"][0] == "c0/k0"

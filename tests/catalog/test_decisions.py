@@ -9,7 +9,7 @@ from PIL import Image
 
 import ca_keras as ca
 from ca_keras.cli import main
-from ca_keras.matching import acceptance
+from ca_keras.recognition import decision
 from ca_keras.serving import verifying
 from ca_keras.serving.rows import as_rows
 from tests import helpers
@@ -57,22 +57,36 @@ def test_the_bar_keeps_its_promise_and_wastes_little():
     rng, kept, coverages = np.random.default_rng(0), [], []
     for _ in range(200):
         confidence = rng.beta(4, 0.5, 1000)
-        bar = acceptance.bar_for(confidence, rng.random(1000) < confidence, 0.95)
+        bar = decision.bar_for(confidence, rng.random(1000) < confidence, 0.95)
         kept.append(confidence[confidence >= bar].mean() >= 0.95)
         coverages.append(np.mean(confidence >= bar))
     assert np.mean(kept) > 0.85
     assert np.mean(coverages) > 0.6
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.uniform(0.5, 1, 600),
+        lambda rng: rng.uniform(0.94, 1, 600),
+        lambda rng: rng.beta(8, 0.3, 600),
+    ],
+)
+def test_a_flat_precision_just_under_the_target_passes_in_a_tenth_of_draws_at_most(draw):
+    rng = np.random.default_rng(0)
+    bars = [decision._tested(draw(rng), rng.random(600) < 0.949, 0.95) for _ in range(1500)]
+    assert np.mean([bar is not None for bar in bars]) <= 0.1
+
+
 def test_a_precision_that_cannot_be_shown_is_refused_with_the_number_needed():
     for photos, precision, needed in ((44, 0.95, 45), (229, 0.99, 230)):
         with pytest.raises(ca.InputError, match=f"at least {needed} held-back photos"):
-            acceptance.require_enough(photos, precision)
-    assert acceptance.bar_for(np.linspace(0.9, 1, 45), np.ones(45, bool), 0.95) < 0.9
+            decision.require_enough(photos, precision)
+    assert decision.bar_for(np.linspace(0.9, 1, 45), np.ones(45, bool), 0.95) < 0.9
     with pytest.raises(ca.InputError, match=r"needs about 1\d\d\..*--precision=0.92"):
-        acceptance.bar_for(np.full(50, 0.9), np.arange(50) > 0, 0.95)
+        decision.bar_for(np.full(50, 0.9), np.arange(50) > 0, 0.95)
     with pytest.raises(ca.InputError, match="wrong too often"):
-        acceptance.bar_for(np.full(50, 0.9), np.arange(50) > 20, 0.95)
+        decision.bar_for(np.full(50, 0.9), np.arange(50) > 20, 0.95)
 
 
 def test_fresh_photos_get_the_precision_and_confidence_means_what_it_says(shop, world):
@@ -89,29 +103,6 @@ def test_fresh_photos_get_the_precision_and_confidence_means_what_it_says(shop, 
     assert (promised["photos"], promised["strangers"]) == (600, 120)
 
 
-def test_edits_that_change_answers_outdate_the_calibration(own, caplog):
-    held_back = helpers.patterns(18, 4, noise=30)
-    with pytest.raises(ca.InputError, match="at least 230"):
-        own.calibrate(held_back, 0.99)
-    assert own.calibrate(held_back, 0.9)["coverage"] > 0.9
-    assert "a tenth of the traffic" in caplog.text
-    own.rename("c0/k0", "tea")
-    own.add(details={"tea": {"price": 2}})
-    assert not own.calibration()["outdated"]
-    for edit in (
-        lambda: own.add(helpers.patterns(1, 1, seed=3)),
-        lambda: own.remove("tea"),
-        lambda: own.move(own.photos("tea")[0], "c0/k1"),
-        lambda: own.rename("tea", "c0/k1", merge=True),
-    ):
-        caplog.clear()
-        edit()
-        assert own.calibration()["outdated"]
-        assert "Run catalog calibrate again" in caplog.text
-        own.undo()
-    assert not own.calibration()["outdated"]
-
-
 def test_a_list_limits_the_answer_and_others_are_not_accepted(shop, world):
     fresh, tote = part(world, 30, EACH), NAMES[:3]
     plain, rows = ca.predict(shop, fresh), ca.predict(shop, fresh, among=tote)
@@ -120,7 +111,9 @@ def test_a_list_limits_the_answer_and_others_are_not_accepted(shop, world):
     inside = np.isin(truth(fresh), tote)
     before, after = (inside & (column(r, "label") == truth(fresh)) for r in (plain, rows))
     assert after.sum() > before.sum()
-    assert column(rows, "accept")[before & column(plain, "accept")].all()
+    is_listed = np.isin(column(plain, "label"), tote)
+    assert (column(rows, "accept") == (is_listed & column(plain, "accept"))).all()
+    assert (column(rows, "confidence") <= column(plain, "confidence") + 1e-5)[is_listed].all()
     assert column(rows, "accept")[~inside].mean() < 0.03
     (row,) = ca.predict(shop, fresh.store[:1], among=NAMES[5:15], top_k=12)
     assert sorted(row["labels"]) == NAMES[5:15]

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.catalog import database, store
 from ca_keras.cli import main
 from tests import helpers
 from tests.helpers import cli
@@ -70,7 +69,7 @@ MISTAKES = {
     "a lost backbone": (Path("shop/backbone.keras").unlink, PREDICT, "is missing", None),
     "a damaged fit": (sql("UPDATE fit SET arrays = substr(arrays, 1, 99)"), PREDICT, REFIT, REFIT),
     "a lost fit": (sql("DELETE FROM fit"), PREDICT, REFIT, REFIT),
-    "a damaged recipe": (sql("UPDATE state SET recipe = '{'"), PREDICT, "from a backup", None),
+    "a damaged recipe": (sql("UPDATE state SET settings = '{'"), PREDICT, "from a backup", None),
     "a database cut short": (cut_the_database, PREDICT, "from a backup", None),
     "a product and its photo": (None, f"{REMOVE} k0 {PHOTO}", "unclear", f"{REMOVE} {PHOTO}"),
     "a photo of two products": (
@@ -143,7 +142,7 @@ def test_a_photo_under_two_products_or_enrolled_again_gets_a_notice(caplog):
 @pytest.mark.parametrize("stored_as", ["NFC", "NFD"])
 def test_a_name_is_one_product_in_any_unicode_form(stored_as):
     names = {form: unicodedata.normalize(form, "café") for form in ("NFC", "NFD")}
-    sql(f"UPDATE photos SET product = '{names[stored_as]}' WHERE product = 'k0'")()
+    sql(f"UPDATE products SET label = '{names[stored_as]}' WHERE label = 'k0'")()
     catalog = ca.Catalog("shop")
     catalog.add(ca.Examples.from_arrays(["unseen/c0/k0/2.png"], [names["NFD"]]))
     assert [len(catalog.photos(name)) for name in names.values()] == [3, 3]
@@ -172,8 +171,7 @@ def test_building_under_a_mixed_policy(policy):
 
 
 def test_version_1_notices_a_swapped_backbone_by_its_photos(made):
-    with database.editing(Path("shop"), "test") as stored:
-        stored.set_layout(store.Layout())
+    sql("UPDATE state SET layout = '{}'")()
     assert cli(*PREDICT.split())["predictions"][0]["labels"][0] == "k0"
     swap_the_backbone()
     with pytest.raises(ca.InputError, match="not the backbone"):

@@ -1,0 +1,89 @@
+"""A stored catalogue made ready to answer, with whatever its last edits left to be done."""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ca_keras.catalog import calibration, database, naming
+from ca_keras.catalog.store import Store
+from ca_keras.errors import InputError, log
+from ca_keras.recognition.decision import Calibration, percent
+from ca_keras.recognition.gallery import Enrolled
+from ca_keras.recognition.options import Options
+from ca_keras.recognition.pipeline import Pipeline
+from ca_keras.recognition.weights import Fit
+
+
+class Snapshot(NamedTuple):
+    """A catalogue at one revision. `paths` and `photo_ids` are in the order of `Enrolled`."""
+
+    revision: int
+    pipeline: Pipeline
+    calibration: Calibration | None
+    labels: list[str]
+    details: dict[str, dict[str, str]]
+    paths: np.ndarray
+    photo_ids: np.ndarray
+
+
+def fit_of(stored: Store, folder: Path) -> Fit:
+    """The stored fit, which must be whole."""
+    if not (fit := stored.state.fit()):
+        command = shlex.join(["ca-keras", "catalog", "refit", f"--catalog={folder}"])
+        raise InputError(
+            f"The trained recogniser in {folder / database.FILE} is damaged. Run {command} to "
+            "train it again."
+        )
+    return fit
+
+
+def current(folder: Path) -> Snapshot:
+    """The catalogue with all names embedded and its calibration renewed.
+
+    These are stored if the catalogue can be written now. Otherwise the next opening redoes them.
+    """
+    with database.opened(folder) as stored:
+        found, new_names = as_stored(stored, folder)
+        before = found.calibration
+        if before and (new_names or (before.outdated and not before.failure)):
+            found = found._replace(calibration=_renewed(stored, found.pipeline, before))
+    if new_names or found.calibration != before:
+        with contextlib.suppress(InputError):
+            with database.completing(folder, found.revision) as stored:
+                stored.products.set_name_embeddings(new_names)
+                if found.calibration:
+                    stored.state.set_calibration(found.calibration)
+            found = found._replace(revision=found.revision + 1)
+    return found
+
+
+def as_stored(stored: Store, folder: Path) -> tuple[Snapshot, dict[int, np.ndarray]]:
+    """The catalogue with its calibration as it lies, and the names that had to be embedded."""
+    fit, options = fit_of(stored, folder), Options(**stored.state.settings())
+    names, new_names = naming.embedded(stored) if fit.get("shortlist/names") else (None, {})
+    called: list = []
+
+    def read() -> Enrolled:  # So that nothing here keeps the large arrays.
+        enrolled = stored.enrolled()
+        called.extend((enrolled.labels, stored.products.details(), enrolled.paths, enrolled.ids))
+        return enrolled._replace(names=names)
+
+    pipeline = Pipeline.of(read(), fit, options)
+    return Snapshot(
+        stored.state.revision(), pipeline, stored.state.calibration(), *called
+    ), new_names
+
+
+def _renewed(stored: Store, pipeline: Pipeline, before: Calibration) -> Calibration:
+    if not stored.photos.has_held_back():
+        return before._replace(outdated=True)
+    found = calibration.calibrate(stored, pipeline, before.precision)
+    if not found.outdated:
+        log.info(
+            "Calibrated again after an edit. A precision of %s now covers %.1f%% of the photos.",
+            *(percent(found.precision), 100 * found.coverage),
+        )
+    return found

@@ -1,0 +1,192 @@
+"""What a catalogue keeps of photos: the enrolled ones, the unlabelled and the held-back."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ca_keras.catalog.products import storable
+from ca_keras.catalog.state import Layout, State
+
+_HOLDING_PHOTOS = "photos", "unlabelled", "held_back"
+
+
+class Photo(NamedTuple):
+    """One embedded photo. `digest` stands for its content, and `context` may be empty."""
+
+    label: str
+    path: str
+    digest: bytes
+    context: str
+    features: np.ndarray
+    patches: np.ndarray
+
+
+class Row(NamedTuple):
+    """Where an enrolled photo is kept, and whose it is."""
+
+    id: int
+    product: int
+    label: str
+
+
+class Photos:
+    """The tables of photos, within a transaction."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection
+
+    def paths(self, product: int) -> list[str]:
+        """One product's photos, in the order of their enrolment."""
+        query = "SELECT path FROM photos WHERE product = ? ORDER BY id"
+        return [path for (path,) in self._sql.execute(query, [product])]
+
+    def context_sizes(self) -> dict[str, int]:
+        """How many products have photos in each context."""
+        query = "SELECT context, count(DISTINCT product) FROM photos GROUP BY 1 ORDER BY 1"
+        return dict(self._sql.execute(query))
+
+    def find(self, path: str, digest: bytes, product: int | None) -> list[Row]:
+        """A product's or anybody's photos with this path or, failing that, this content."""
+        query = (
+            "SELECT photos.id, product, label FROM photos JOIN products ON product = products.id"
+        )
+        query += " WHERE {} AND product = coalesce(?, product)"
+
+        def where(condition: str, value: str | bytes) -> list[Row]:
+            return [
+                Row(*row) for row in self._sql.execute(query.format(condition), [value, product])
+            ]
+
+        named, same = where("path = ?", storable(path)), where("digest = ?", digest)
+        copies = "digest IN (SELECT digest FROM photos WHERE path = ?)"
+        found = [row for row in named if row in same] or named or same
+        return found or where(copies, storable(path))
+
+    def owners(self, digests: Iterable[bytes]) -> dict[bytes, list[str]]:
+        """For those of these photos that are enrolled, the labels that they are enrolled under."""
+        query = "SELECT label FROM photos JOIN products ON product = products.id WHERE digest = ?"
+        found = {key: sorted(self._sql.execute(query, [key])) for key in set(digests)}
+        return {key: [label for (label,) in rows] for key, rows in found.items() if rows}
+
+    def shared(self) -> list[list[tuple[int, str, str]]]:
+        """For each picture that several products have: each copy's id, path and label."""
+        repeated = "SELECT digest FROM photos GROUP BY 1 HAVING count(*) > 1 ORDER BY count(*) DESC"
+        query = "SELECT photos.id, path, label FROM photos JOIN products ON product = products.id"
+        return [
+            self._sql.execute(f"{query} WHERE digest = ? ORDER BY label", row).fetchall()
+            for row in self._sql.execute(repeated).fetchall()
+        ]
+
+    def latest(self, count: int) -> list[tuple[str, bytes, np.ndarray]]:
+        """The path, digest and features of the photos that were enrolled last."""
+        query = "SELECT path, digest, embedding FROM photos ORDER BY id DESC LIMIT ?"
+        rows, precision = self._sql.execute(query, [count]).fetchall(), self._layout().precision
+        return [(path, digest, np.frombuffer(value, precision)) for path, digest, value in rows]
+
+    def insert(self, photos: Iterable[tuple[int, Photo]]) -> int:
+        """Gives products photos, except those whose content they have already. Counts the new."""
+        columns, layout = "product, path, digest, context, embedding, patches", self._layout()
+        return self._sql.executemany(
+            f"INSERT OR IGNORE INTO photos ({columns}) VALUES (?, ?, ?, ?, ?, ?)",
+            ((product, *photo[1:4], *_blobs(photo, layout)) for product, photo in photos),
+        ).rowcount
+
+    def set_contexts(self, photos: Iterable[tuple[int, Photo]]) -> int:
+        """Gives enrolled photos the contexts that are named for them now. Counts the changes."""
+        return self._sql.executemany(
+            "UPDATE photos SET context = ?1 WHERE product = ?2 AND digest = ?3 AND context != ?1",
+            ((photo.context, product, photo.digest) for product, photo in photos if photo.context),
+        ).rowcount
+
+    def delete(self, photo: Row) -> None:
+        """Removes an enrolled photo."""
+        self._sql.execute("DELETE FROM photos WHERE id = ?", [photo.id])
+
+    def move(self, photo: Row, product: int) -> None:
+        """Gives a photo to a product, which keeps one copy if it has the same already."""
+        query = "UPDATE OR REPLACE photos SET product = ? WHERE id = ?"
+        self._sql.execute(query, [product, photo.id])
+
+    def insert_unlabelled(self, photos: Iterable[Photo]) -> None:
+        """Adds photos of no known product."""
+        layout = self._layout()
+        self._sql.executemany(
+            "INSERT OR IGNORE INTO unlabelled VALUES (NULL, ?, ?, ?)",
+            ((photo.path, photo.digest, _blobs(photo, layout)[0]) for photo in photos),
+        )
+
+    def delete_unlabelled(self, path: str, digest: bytes) -> int:
+        """Removes the unlabelled photos with this path or content, and counts them."""
+        query = "DELETE FROM unlabelled WHERE path = ? OR digest = ?"
+        return self._sql.execute(query, [storable(path), digest]).rowcount
+
+    def unlabelled_checksum(self) -> int:
+        """Stands for the set of unlabelled photos, and is 0 for none."""
+        rows = self._sql.execute("SELECT digest FROM unlabelled ORDER BY 1")
+        return zlib.crc32(b"".join(digest for (digest,) in rows))
+
+    def held_back(self) -> list[Photo]:
+        """The photos that calibrate the catalogue."""
+        layout, query = self._layout(), "SELECT label, path, digest, embedding, patches"
+        return [
+            Photo(
+                *(label, path, digest, ""),
+                np.frombuffer(features, layout.precision),
+                np.frombuffer(patches, np.uint8).reshape(layout.patches),
+            )
+            for label, path, digest, features, patches in self._sql.execute(
+                f"{query} FROM held_back ORDER BY id"
+            )
+        ]
+
+    def has_held_back(self) -> bool:
+        """Whether there are any of those."""
+        return self._sql.execute("SELECT 1 FROM held_back").fetchone() is not None
+
+    def set_held_back(self, photos: Sequence[Photo]) -> None:
+        """Replaces those photos."""
+        if [photo[:3] for photo in photos] != [photo[:3] for photo in self.held_back()]:
+            layout = self._layout()
+            self._sql.execute("DELETE FROM held_back")
+            self._sql.executemany(
+                "INSERT INTO held_back VALUES (NULL, ?, ?, ?, ?, ?)",
+                ((*photo[:3], *_blobs(photo, layout)) for photo in photos),
+            )
+
+    def relabel_held_back(self, old: str, new: str) -> bool:
+        """Lets those photos follow a product. Says whether some had the new label already."""
+        is_taken = self._sql.execute("SELECT 1 FROM held_back WHERE label = ?", [new]).fetchone()
+        self._sql.execute("UPDATE held_back SET label = ? WHERE label = ?", [new, old])
+        return bool(is_taken)
+
+    def traces_of_photo(self, path: str, digest: bytes) -> set[bytes]:
+        """The digests of all photos with this path or content, removed ones included."""
+        tables = (f"{past}{table}" for table in _HOLDING_PHOTOS for past in ("", "past_"))
+        return self._digests(tables, "path = ?1 OR digest = ?2", storable(path), digest)
+
+    def traces_of_product(self, label: str) -> set[bytes]:
+        """The digests of all photos under a label, removed ones included."""
+        ids = "SELECT id FROM products WHERE label = ?1 UNION "
+        ids += "SELECT id FROM past_products WHERE label = ?1"
+        enrolled = self._digests(("photos", "past_photos"), f"product IN ({ids})", label)
+        return enrolled | self._digests(("held_back", "past_held_back"), "label = ?1", label)
+
+    def delete_everywhere(self, digests: Iterable[bytes]) -> None:
+        """Removes photos, in whichever role they are kept."""
+        rows = [[digest] for digest in digests]
+        for table in _HOLDING_PHOTOS:
+            self._sql.executemany(f"DELETE FROM {table} WHERE digest = ?", rows)
+
+    def _digests(self, tables: Iterable[str], condition: str, *values: object) -> set[bytes]:
+        query = " UNION ".join(f"SELECT digest FROM {name} WHERE {condition}" for name in tables)
+        return {digest for (digest,) in self._sql.execute(query, values)}
+
+    def _layout(self) -> Layout:
+        return State(self._sql).layout()
+
+
+def _blobs(photo: Photo, layout: Layout) -> tuple[bytes, bytes]:
+    return photo.features.astype(layout.precision).tobytes(), photo.patches.tobytes()

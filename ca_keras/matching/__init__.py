@@ -1,1 +1,0 @@
-"""The product recogniser: a shortlist, a Matching Network, and the catalogue that holds both."""

@@ -1,0 +1,179 @@
+"""A catalogue's embeddings in memory, product by product."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_CHUNK = 4096
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Gallery:
+    """Embeddings in the order of their products, then of their domains, then of their enrolment.
+
+    Attributes:
+        vectors: `[photos, features]`.
+        products: `int [photos]`, rising from 0 without gaps.
+        widths: How many of the features each joined backbone gave.
+        origins: `int [photos]`, each photo's row in the arrays of `Enrolled`.
+        domains: `int [photos]`, 0 or 1, where the photos lie in both domains of a `DomainShift`.
+    """
+
+    vectors: np.ndarray
+    products: np.ndarray
+    widths: tuple[int, ...]
+    origins: np.ndarray
+    domains: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, products: np.ndarray, widths: tuple[int, ...] = ()) -> Gallery:
+        """Photos that are in order already. By default the features are one backbone's."""
+        return cls(vectors, products, widths or vectors.shape[1:], np.arange(len(products)))
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """Each product's number of photos."""
+        return np.bincount(self.products)
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Each product's first row."""
+        return np.cumsum(self.counts) - self.counts
+
+    @functools.cached_property
+    def ranks(self) -> np.ndarray:
+        """Each photo's position among its product's."""
+        return np.arange(len(self.products)) - self.starts[self.products]
+
+    @functools.cached_property
+    def counts_by_domain(self) -> np.ndarray:
+        """`[domains, products]`, with a single domain if there are none."""
+        if self.domains is None:
+            return self.counts[None]
+        second = np.bincount(self.products, self.domains).astype(np.int64)
+        return np.stack([self.counts - second, second])
+
+    def means(self) -> np.ndarray:
+        """`float32 [products, features]`."""
+        return dataclasses.replace(self, domains=None).means_by_domain()[0]
+
+    def means_by_domain(self) -> np.ndarray:
+        """`float32 [domains, products, features]`, with zeros where a product has no photos."""
+        means = np.zeros((*self.counts_by_domain.shape, self.vectors.shape[1]), np.float32)
+        starts = self.starts
+        for own, counts in zip(means, self.counts_by_domain, strict=True):
+            for product in np.flatnonzero(counts):
+                rows = self.vectors[starts[product] : starts[product] + counts[product]]
+                rows.mean(axis=0, dtype=np.float32, out=own[product])
+            starts = starts + counts
+        return means
+
+    def with_domains(self, domains: np.ndarray) -> Gallery:
+        """Sorts each product's photos by these domains. The vectors are moved in place."""
+        if len(np.unique(domains)) < 2:
+            return self
+        order = np.lexsort((domains, self.products))
+        for product in np.unique(self.products[order != np.arange(len(order))]):
+            rows = slice(self.starts[product], self.starts[product] + self.counts[product])
+            self.vectors[rows] = self.vectors[order[rows]]
+        return dataclasses.replace(self, origins=self.origins[order], domains=domains[order])
+
+    def by_domain(self) -> Gallery:
+        """The same photos, in which each domain of a product counts as a product."""
+        if self.domains is None:
+            return self
+        cells = np.unique(2 * self.products + self.domains, return_inverse=True)[1]
+        return dataclasses.replace(self, products=cells, domains=None)
+
+    def take(self, mask: np.ndarray) -> Gallery:
+        """Some photos. The products that remain are numbered anew."""
+        return self._some(mask, self.vectors[mask])
+
+    def sample_mask(self, photos: int) -> np.ndarray:
+        """About this many photos at most: all those of evenly spaced products."""
+        return self.products % -(-len(self.products) // photos) == 0
+
+    def mapped(
+        self, function: Callable[[np.ndarray], np.ndarray], mask: np.ndarray | None = None
+    ) -> Gallery:
+        """All or some photos through a map to unit vectors, for which half precision is enough."""
+        rows = np.arange(len(self.products)) if mask is None else np.flatnonzero(mask)
+        result = np.empty((len(rows), self.vectors.shape[1]), np.float16)
+        for start in range(0, len(rows), _CHUNK):
+            result[start : start + _CHUNK] = function(self.vectors[rows[start : start + _CHUNK]])
+        return self._some(rows, result)
+
+    def shuffled_ranks(self, rng: np.random.Generator, *last: np.ndarray) -> np.ndarray:
+        """`ranks` in a random order. Photos in a mask `last` follow their product's others."""
+        ranks = np.empty_like(self.ranks)
+        ranks[np.lexsort((rng.random(len(ranks)), *last, self.products))] = self.ranks
+        return ranks
+
+    def random_half(self, rng: np.random.Generator) -> np.ndarray:
+        """A mask of a random half of each product's photos."""
+        return self.shuffled_ranks(rng) < self.counts[self.products] // 2
+
+    def dissimilar_half(self, rng: np.random.Generator) -> np.ndarray:
+        """A mask of half of each product's photos: those at one end of a main way they vary in.
+
+        Photos come in batches from one shelf or one day. A random half would have near copies in
+        the other half, and promise far more than new photos keep.
+        """
+        mask = np.zeros(len(self.products), bool)
+        for start, count in zip(self.starts, self.counts, strict=True):
+            photos = self.vectors[start : start + count].astype(np.float32)
+            spread = photos - photos.mean(axis=0)
+            place = spread @ (spread.T @ (spread @ spread[rng.integers(count)]))
+            mask[start + np.argsort(place)[: count // 2]] = True
+        return mask
+
+    def _some(self, rows: np.ndarray, vectors: np.ndarray) -> Gallery:
+        products = np.unique(self.products[rows], return_inverse=True)[1]
+        domains = None if self.domains is None else self.domains[rows]
+        return Gallery(vectors, products, self.widths, self.origins[rows], domains)
+
+
+class Names(NamedTuple):
+    """The products' names as `[products, width]` vectors, and the joined backbone they suit."""
+
+    vectors: np.ndarray
+    part: int
+
+
+class Enrolled(NamedTuple):
+    """All that a catalogue keeps of its products.
+
+    Attributes:
+        gallery: The photos' features and products.
+        patches: `uint8 [photos, patches, bytes]`. A backbone may give none.
+        contexts: `str [photos]`, empty where unknown.
+        unlabelled: `[others, features]`, of photos whose products are not known.
+        names: The embedded names, if the backbone has a text tower.
+        labels: Each product's label.
+        paths: Where each photo was enrolled from.
+        ids: Each photo's number in the catalogue.
+    """
+
+    gallery: Gallery
+    patches: np.ndarray
+    contexts: np.ndarray
+    unlabelled: np.ndarray
+    names: Names | None = None
+    labels: Sequence[str] = ()
+    paths: Sequence[str] | np.ndarray = ()
+    ids: Sequence[int] | np.ndarray = ()
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """The rows at length one. A row of zeros stays so."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def blocks(widths: Sequence[int]) -> list[slice]:
+    """The columns of each joined backbone."""
+    return [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths), strict=True)]

@@ -1,0 +1,61 @@
+"""The evidence of the enrolled photos: a classifier, solved in closed form."""
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras import algebra
+from ca_keras.recognition.domain_balance import Balance, DomainScores, balanced
+from ca_keras.recognition.evidence import Index, Queries, Source
+from ca_keras.recognition.gallery import Gallery, blocks
+from ca_keras.recognition.metric import MOST_FITTED, variable
+
+HEADS = ("linear", "cosine")
+_RIDGE = 5.0  # Times the mean eigenvalue.
+
+
+class PhotoEvidence(Source):
+    """The cosine with one vector for each product and domain.
+
+    The linear head is a ridge regression in which every product weighs the same. Its vectors
+    have length one, as the cosine head's do, so that five photos can compete with five hundred.
+    """
+
+    def __init__(self, index: Index, head: str, balance: Balance) -> None:
+        gallery, self._balance = index.gallery, balance
+        vectors, columns = gallery.means_by_domain(), blocks(gallery.widths)
+        sample = gallery.take(gallery.sample_mask(MOST_FITTED))
+        maps = [_linear(sample, block) if head == "linear" else None for block in columns]
+        rows = vectors.reshape(-1, vectors.shape[-1])
+        for some in np.array_split(rows, 1 + len(rows) // 8192):
+            parts = zip((some[:, block] for block in columns), maps, strict=True)
+            some[:] = index.metric.joined([x if own is None else x @ own for x, own in parts])
+        self._vectors = [variable(own, "class_vectors") for own in vectors]
+        self._counts = variable(gallery.counts_by_domain, "domain_counts")
+
+    def __call__(self, queries: Queries) -> tf.Tensor:
+        scores = self.by_domain(queries)
+        has_domains = len(self._vectors) > 1
+        return balanced(scores, self._balance, queries.domains) if has_domains else scores.near
+
+    def by_domain(self, queries: Queries) -> DomainScores:
+        """The scores before they are balanced. With one domain, near and far are the same."""
+        scores = [tf.matmul(queries.vectors, own, transpose_b=True) for own in self._vectors]
+        has = tf.unstack(self._counts > 0)
+        is_first = tf.equal(queries.domains, 0)[:, None]
+        pairs = (
+            (scores[0], scores[-1]),
+            (scores[-1], scores[0]),
+            (has[0], has[-1]),
+            (has[-1], has[0]),
+        )
+        return DomainScores(*(tf.where(is_first, *pair) for pair in pairs))
+
+
+def _linear(sample: Gallery, block: slice) -> np.ndarray:
+    """The map from a product's mean to its weights in the regression."""
+    counts = sample.counts[sample.products, None]
+    rows = sample.vectors[:, block] / np.sqrt(counts, dtype=np.float32)
+    moment = (rows.T @ rows).astype(np.float64)
+    moment /= np.diag(moment).mean() or 1
+    penalty = _RIDGE * (1 + len(moment) / len(rows))  # Few photos lean on the plain means.
+    return algebra.ridge(moment, np.eye(len(moment)), penalty).astype(np.float32)

@@ -1,0 +1,198 @@
+"""The row of parts from a backbone's features to an answer, and the one function that scores."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras import progress
+from ca_keras.recognition import confidence, fusion, matching_network, patch_matches, weights
+from ca_keras.recognition.confidence import Confidence
+from ca_keras.recognition.decision import Calibration
+from ca_keras.recognition.domain_shift import DomainShift, in_domains
+from ca_keras.recognition.evidence import SHARPNESS, Index, Queries
+from ca_keras.recognition.gallery import Enrolled
+from ca_keras.recognition.hints import Hints
+from ca_keras.recognition.metric import Metric, variable
+from ca_keras.recognition.options import Options
+from ca_keras.recognition.shortlist import Shortlister
+from ca_keras.recognition.support import Candidates, SupportIndex
+
+_BATCH, _NEVER = 64, -1e6
+
+
+class Shortlists(NamedTuple):
+    """What stage one gives.
+
+    Attributes:
+        scores: `[items, products]`.
+        products: `int [items, candidates]`, the best ones, whichever are listed.
+        candidates: Those for each photo.
+    """
+
+    scores: tf.Tensor
+    products: tf.Tensor
+    candidates: Candidates
+
+
+class Scored(NamedTuple):
+    """What both stages give for each item.
+
+    Attributes:
+        indices: `int [items, places]`, the listed products, best first, and then -1.
+        scores: `[items, places]`, probabilities over as many as a shortlist holds, and then 0.
+        is_first: Whether the best listed product is also the best of all.
+        share: `[items]`, that product's probability if all were listed.
+        features: `[items, FEATURES]`, for the confidence in the best of all.
+        shortlist: `int [items, candidates]`, stage one's own ranking.
+        matched: `int [items]`, the product that the Matching Network would pick by itself.
+    """
+
+    indices: tf.Tensor
+    scores: tf.Tensor
+    is_first: tf.Tensor
+    share: tf.Tensor
+    features: tf.Tensor
+    shortlist: tf.Tensor
+    matched: tf.Tensor
+
+
+class Pipeline:
+    """Serving, cross-validation and calibration all score through this.
+
+    Args:
+        index: The products.
+        patches: Their photos' patches, for a `SupportIndex`.
+        fit: The parts' weights.
+        options: The catalogue's.
+    """
+
+    def __init__(
+        self, index: Index, patches: tf.Variable | np.ndarray, fit: weights.Fit, options: Options
+    ) -> None:
+        self.products, width = len(index.gallery.counts), sum(index.gallery.widths)
+        self.length = min(options.shortlist, self.products)
+        self.shift, self.metric = DomainShift.of(fit), index.metric
+        self.shortlister = Shortlister(index, options.head, fit)
+        self.support = SupportIndex(index.gallery, patches)
+        self.network = matching_network.trained(fit, _used(fit), width, patches.shape[1], options)
+        self.fusion = weights.of_part(fit, "fusion")
+        self.confidence = Confidence(weights.of_part(fit, "confidence"))
+
+    @classmethod
+    def of(cls, enrolled: Enrolled, fit: weights.Fit, options: Options) -> Pipeline:
+        """The pipeline of a whole catalogue. It takes over the arrays, and lets each go early."""
+        enrolled, metric = in_domains(enrolled, DomainShift.of(fit)), Metric.of(fit)
+        kept = enrolled.patches if "patches" in _used(fit) else enrolled.patches[:, :0]
+        gallery, names, patches = enrolled.gallery, enrolled.names, variable(kept, "patches")
+        del enrolled, kept
+        gallery = gallery.mapped(metric)
+        return cls(Index(gallery, metric, names), patches, fit, options)
+
+    def queries(
+        self, features: tf.Tensor, patches: tf.Tensor, hidden: np.ndarray | None = None
+    ) -> Queries:
+        """What the encoder gave, through the metric, and with the domain that it looks like."""
+        domains = tf.zeros(tf.shape(features)[:1], tf.bool)
+        if self.shift is not None:
+            slopes, bias = self.shift.classifier[:-1], self.shift.classifier[-1]
+            domains = tf.reduce_sum(features * slopes, axis=1) + bias > 0
+        return Queries(features, self.metric(features), patches, tf.cast(domains, tf.int32), hidden)
+
+    def shortlists(self, queries: Queries, hints: Hints) -> Shortlists:
+        """Stage one. An item's views share one shortlist."""
+        scores = self.shortlister(queries)
+        joined = hints.joined(scores)
+        best = tf.math.top_k(joined, self.length).indices
+        return Shortlists(
+            joined, best, self.support.candidates(queries, scores, hints.spread(best))
+        )
+
+    def score(self, queries: Queries, hints: Hints, places: int) -> Scored:
+        """Both stages, with the evidence of an item's views averaged.
+
+        A list only picks from the answer that all products compete for. So it cannot raise the
+        confidence, and what is accepted with it is accepted without.
+        """
+        shortlists = self.shortlists(queries, hints)
+        candidates, products = shortlists.candidates, shortlists.products
+        terms = fusion.terms(self.network, candidates)
+        logits = hints.joined(fusion.logits(terms, self.fusion))
+        indices, scores = self._ranked(shortlists, logits, hints.listed, places)
+        is_best_listed = tf.cast(tf.equal(products, indices[:, :1]), tf.float32)
+        by_network = {name: terms[name] for name in self.network} or {
+            "": candidates.cosines()[..., 0]
+        }
+        alone = hints.joined(fusion.logits(by_network, {"": 1, **self.fusion}))
+        return Scored(
+            indices=indices,
+            scores=scores,
+            is_first=tf.equal(_best(products, logits), indices[:, 0]),
+            share=tf.reduce_sum(is_best_listed * tf.nn.softmax(logits), axis=1),
+            features=hints.joined(confidence.features(candidates, terms, hints.spread(logits))),
+            shortlist=products,
+            matched=_best(products, alone),
+        )
+
+    def confidence_under(self, calibration: Calibration | None) -> Confidence:
+        """That of a calibration, or else the one that cross-validation gave."""
+        return Confidence(calibration.confidence) if calibration else self.confidence
+
+    def decide(self, scored: Scored, calibration: Calibration | None) -> dict[str, tf.Tensor]:
+        """Whether each item is `known`, the `confidence` in its label, and whether to `accept`."""
+        model = self.confidence_under(calibration)
+        known, right = (model.logit(name, scored.features) for name in ("known", "right"))
+        right = tf.sigmoid(right)
+        chance = tf.where(scored.is_first, right, tf.minimum(scored.share, 1 - right))
+        chance *= tf.sigmoid(known)
+        holds = calibration is not None and not calibration.outdated
+        calibrated = tf.fill(tf.shape(known), holds)
+        bar = calibration.bar if calibration else 1.0
+        return {
+            "known": known >= model.threshold,
+            "confidence": chance,
+            "accept": calibrated & scored.is_first & (chance >= bar),
+            "calibrated": calibrated,
+        }
+
+    def score_all(
+        self, features: np.ndarray, patches: np.ndarray, hidden: np.ndarray | None = None
+    ) -> Scored:
+        """`score` as arrays, for any number of single photos, whose patches are packed."""
+        found = []
+        with progress.bar("Matching", len(features), "photo") as bar:
+            for rows in (slice(at, at + _BATCH) for at in range(0, len(features), _BATCH)):
+                given = tf.cast(features[rows], tf.float32), patch_matches.unpacked(patches[rows])
+                queries = self.queries(*given, None if hidden is None else hidden[rows])
+                found.append(self.score(queries, Hints.none(len(given[0]), self.products), 1))
+                bar.update(len(given[0]))
+        return Scored(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _ranked(
+        self, shortlists: Shortlists, logits: tf.Tensor, listed: tf.Tensor, places: int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The listed products. Those that missed the shortlist follow it, by stage one's scores."""
+        count = min(max(places, self.length), self.products)
+        values, products = tf.math.top_k(tf.where(listed, shortlists.scores, _NEVER), count)
+        is_same = tf.equal(products[..., None], shortlists.products[:, None])
+        last = tf.gather(shortlists.scores, shortlists.products[:, -1:], batch_dims=1)
+        behind = tf.reduce_min(logits, axis=1, keepdims=True) - SHARPNESS * (last - values)
+        inside = tf.reduce_sum(tf.where(is_same, logits[:, None], 0), axis=2)
+        own = tf.where(tf.reduce_any(is_same, axis=2), inside, behind)
+        own, order = tf.math.top_k(tf.where(values > _NEVER, own, _NEVER), count)
+        shares = tf.pad(tf.nn.softmax(own[:, : self.length]), [[0, 0], [0, count - self.length]])
+        indices = tf.where(own > _NEVER, tf.gather(products, order, batch_dims=1), -1)
+        return indices[:, :places], tf.where(own > _NEVER, shares, 0)[:, :places]
+
+
+def _used(fit: weights.Fit) -> set[str]:
+    """The similarities of the Matching Network that count for anything. Others are never run."""
+    used = {name for name, weight in weights.of_part(fit, "fusion").items() if weight}
+    features = weights.of_part(fit, "confidence")
+    return used | {"patches" for name, weight in features.items() if "patch" in name and weight}
+
+
+def _best(products: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return tf.gather(products, tf.math.top_k(logits).indices[:, 0], batch_dims=1)

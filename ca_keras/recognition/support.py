@@ -1,0 +1,118 @@
+"""The Matching Network's support set: each shortlisted product's photos that are nearest."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras.recognition import patch_matches
+from ca_keras.recognition.evidence import Queries
+from ca_keras.recognition.gallery import Gallery
+from ca_keras.recognition.metric import variable
+from ca_keras.recognition.span import Span
+
+SHOTS = 5
+"""Photos of each shortlisted product that the Matching Network sees."""
+MOST_SEARCHED = 128
+"""They are the nearest of this many of its photos, evenly spaced."""
+PATCHED = 3
+"""The patches of this many of them are compared."""
+LEADING = 10
+"""This many of stage one's best scores show how far a candidate stands out."""
+
+
+class Candidates(NamedTuple):
+    """The shortlists of a batch of photos, with all that the later parts read.
+
+    Attributes:
+        query: `[photos, features]`, through the metric.
+        scores: `[photos, candidates]`, stage one's.
+        leading: `[photos, LEADING]`, the best scores in the whole catalogue, but at least zero.
+        support: `[photos, candidates, SHOTS or fewer, features]`, nearest first.
+        counts: `[photos, candidates]`, each product's photos. Further support rows are filler.
+        matches: `[photos, candidates, PATCHED or fewer, patches, measures]`. See `patch_matches`.
+        in_span: `[photos, candidates]`, the query's `Span.cosines` with each mean support photo.
+    """
+
+    query: tf.Tensor
+    scores: tf.Tensor
+    leading: tf.Tensor
+    support: tf.Tensor
+    counts: tf.Tensor
+    matches: tf.Tensor
+    in_span: tf.Tensor
+
+    def cosines(self) -> tf.Tensor:
+        """`[photos, candidates, shots]`, between each query and its support photos."""
+        return tf.reduce_sum(self.query[:, None, None] * self.support, axis=-1)
+
+
+class Neighbours(NamedTuple):
+    """`[photos, products, SHOTS or fewer]` photos, of which those beyond `counts` are filler."""
+
+    vectors: tf.Tensor
+    origins: tf.Tensor
+    cosines: tf.Tensor
+    counts: tf.Tensor
+
+
+class SupportIndex:
+    """Holds a gallery as variables, which an export stores once.
+
+    Args:
+        gallery: The photos through the metric.
+        patches: `uint8 [origins, patches, bytes]`. An array is not copied, but serves no graph.
+    """
+
+    def __init__(self, gallery: Gallery, patches: tf.Variable | np.ndarray) -> None:
+        self._searched = min(int(gallery.counts.max()), MOST_SEARCHED)
+        self._patches, self._span = patches, Span(gallery)
+        self._photos = variable(gallery.vectors, "photos")
+        self._origins = variable(gallery.origins, "origins")
+        self._starts = variable(gallery.starts, "starts")
+        self._counts = variable(gallery.counts_by_domain, "counts")
+
+    def candidates(self, queries: Queries, scores: tf.Tensor, products: tf.Tensor) -> Candidates:
+        """The shortlists of these `[photos, candidates]` products, given all products' scores."""
+        support, origins, _, counts = self.nearest(queries, products)
+        origins, is_array = origins[..., :PATCHED], isinstance(self._patches, np.ndarray)
+        codes = self._patches[origins.numpy()] if is_array else tf.gather(self._patches, origins)
+        is_real = tf.range(support.shape[2], dtype=tf.float32) < counts[..., None]
+        sums = tf.reduce_sum(tf.cast(is_real, tf.float32)[..., None] * support, axis=2)
+        return Candidates(
+            query=queries.vectors,
+            scores=tf.gather(scores, products, batch_dims=1),
+            leading=tf.math.top_k(tf.pad(scores, [[0, 0], [0, LEADING]]), LEADING).values,
+            support=support,
+            counts=counts,
+            matches=patch_matches.measure(queries.patches, codes),
+            in_span=self._span.cosines(queries.vectors, sums, queries.hidden),
+        )
+
+    def nearest(self, queries: Queries, products: tf.Tensor) -> Neighbours:
+        """For each of some `[photos, products]`, its photos that are nearest to the query."""
+        starts, counts = (run[..., None] for run in self._runs(queries.domains, products))
+        slots = tf.range(self._searched, dtype=counts.dtype)
+        offsets = slots * tf.maximum(counts, self._searched) // self._searched
+        rows = starts + offsets % counts
+        photos = tf.cast(tf.gather(self._photos, rows), tf.float32)
+        cosines = tf.where(offsets < counts, tf.einsum("bd,bkpd->bkp", queries.vectors, photos), -2)
+        cosines, best = tf.math.top_k(cosines, min(SHOTS, self._searched))
+        origins = tf.gather(self._origins, tf.gather(rows, best, batch_dims=2))
+        vectors = tf.gather(photos, best, batch_dims=2)
+        return Neighbours(vectors, origins, cosines, tf.cast(counts[..., 0], tf.float32))
+
+    def _runs(self, domains: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first row and the number of the photos that may support each candidate.
+
+        If a candidate has no photos from the query's domain, the others may not use theirs.
+        """
+        starts = tf.gather(self._starts, products)
+        counts = tf.unstack(tf.gather(self._counts, products, axis=1))
+        if len(counts) == 1:
+            return starts, counts[0]
+        is_first = tf.equal(domains, 0)[:, None]
+        near, far = tf.where(is_first, *counts), tf.where(is_first, *counts[::-1])
+        only_far = ~tf.reduce_all(near > 0, axis=1, keepdims=True) & (far > 0)
+        first = tf.where(only_far & is_first, starts + near, starts)
+        return first, tf.where(only_far, far, near + far)
