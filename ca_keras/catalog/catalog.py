@@ -66,7 +66,7 @@ class Catalog(Editor):
         backbone: files.PathLike | keras.Model = choices.CATALOGUE_BACKBONE,
         image_size: int = 224,
         fine_tune_epochs: int = 0,
-        head: str = "linear",
+        head: str = "auto",
         shortlist: int = 5,
         full_context: bool = False,
         seed: int = 0,
@@ -88,7 +88,7 @@ class Catalog(Editor):
             image_size: The side to which photos are resized, unless the backbone fixes it.
             fine_tune_epochs: Passes over the products with ten or more photos that train a copy
                 of the backbone. With none it stays frozen.
-            head: Stage one: "linear" or "cosine".
+            head: Stage one: "linear", "cosine", or "auto" for the one that cross-validates better.
             shortlist: How many products stage one passes to the Matching Network.
             full_context: Gives the Matching Network full context embeddings.
             seed: Picks the held-out photos and the initial weights.

@@ -55,7 +55,7 @@ def _define_build(values: Flags) -> None:
         ("seed", 0, "Picks the held-out photos and the initial weights."),
     ):
         flags.DEFINE_integer(name, default, text, flag_values=values)
-    flags.DEFINE_enum("head", "linear", ["linear", "cosine"], "The first stage.", values)
+    flags.DEFINE_enum("head", "auto", ["auto", "linear", "cosine"], "The first stage.", values)
     flags.DEFINE_bool("full_context", False, "Uses full context embeddings.", values)
 
 

@@ -1,7 +1,10 @@
 """Fitting a recogniser's parts to a catalogue's photos, one after the other."""
 
+import dataclasses
+
 import numpy as np
 
+from ca_keras.data import encoded
 from ca_keras.errors import log
 from ca_keras.recognition import (
     confidence,
@@ -19,7 +22,7 @@ from ca_keras.recognition.matching_network import MatchingNetwork
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.weights import Fit, as_part
 
-_FEWEST_SHORTLISTS = 60
+_FEWEST_SHORTLISTS, _FEWEST_IN_SEVERAL_SCENES = 60, 20
 _UNFITTED_LEAST_SCORE = 0.9
 # Folds repeat their photos, and only resemble real use. So they count as no more than this.
 _MOST_BELIEVED = 300
@@ -27,7 +30,7 @@ _MOST_BELIEVED = 300
 
 def fit(enrolled: Enrolled, options: Options) -> Fit:
     """Everything that a catalogue learns from its embeddings. It takes over the arrays."""
-    rng = np.random.default_rng(options.seed)
+    rng, enrolled = np.random.default_rng(options.seed), _with_scenes(enrolled)
     shift = None if "domain_shift" in options.without else DomainShift.find(enrolled)
     found, enrolled = (
         as_part("domain_shift", shift._asdict() if shift else {}),
@@ -58,6 +61,17 @@ def fit(enrolled: Enrolled, options: Options) -> Fit:
         **as_part("fusion", fused),
         **as_part("confidence", model.weights),
     }
+
+
+def _with_scenes(enrolled: Enrolled) -> Enrolled:
+    """Tells the gallery which boxes share a picture, if enough products are in several."""
+    pictures, scenes = np.unique_inverse([encoded.file_of(path) for path in enrolled.paths])
+    if len(pictures) == len(scenes):
+        return enrolled
+    seen = np.bincount(np.unique([enrolled.gallery.products, scenes], axis=1)[0])
+    if np.sum(seen > 1) < min(_FEWEST_IN_SEVERAL_SCENES, len(seen) / 2):
+        return enrolled
+    return enrolled._replace(gallery=dataclasses.replace(enrolled.gallery, scenes=scenes))
 
 
 def _stage_two(

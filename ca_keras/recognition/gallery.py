@@ -22,6 +22,7 @@ class Gallery:
         widths: How many of the features each joined backbone gave.
         origins: `int [photos]`, each photo's row in the arrays of `Enrolled`.
         domains: `int [photos]`, 0 or 1, where the photos lie in both domains of a `DomainShift`.
+        scenes: `int [origins]`, where photos are boxes: the picture that each was cut from.
     """
 
     vectors: np.ndarray
@@ -29,6 +30,7 @@ class Gallery:
     widths: tuple[int, ...]
     origins: np.ndarray
     domains: np.ndarray | None = None
+    scenes: np.ndarray | None = None
 
     @classmethod
     def of(cls, vectors: np.ndarray, products: np.ndarray, widths: tuple[int, ...] = ()) -> Gallery:
@@ -122,20 +124,24 @@ class Gallery:
         """A mask of half of each product's photos: those at one end of a main way they vary in.
 
         Photos come in batches from one shelf or one day. A random half would have near copies in
-        the other half, and promise far more than new photos keep.
+        the other half, and promise far more than new photos keep. For the same reason, the boxes
+        of one scene stay together.
         """
         mask = np.zeros(len(self.products), bool)
+        scenes = self.origins if self.scenes is None else self.scenes[self.origins]
         for start, count in zip(self.starts, self.counts, strict=True):
-            photos = self.vectors[start : start + count].astype(np.float32)
+            rows = slice(start, start + count)
+            photos, own = self.vectors[rows].astype("f4"), np.unique_inverse(scenes[rows])[1]
             spread = photos - photos.mean(axis=0)
             place = spread @ (spread.T @ (spread @ spread[rng.integers(count)]))
-            mask[start + np.argsort(place)[: count // 2]] = True
+            order = np.argsort(np.bincount(own, place) / np.bincount(own))
+            mask[rows] = np.isin(own, order[: len(order) // 2])
         return mask
 
     def _some(self, rows: np.ndarray, vectors: np.ndarray) -> Gallery:
         products = np.unique(self.products[rows], return_inverse=True)[1]
         domains = None if self.domains is None else self.domains[rows]
-        return Gallery(vectors, products, self.widths, self.origins[rows], domains)
+        return Gallery(vectors, products, self.widths, self.origins[rows], domains, self.scenes)
 
 
 class Names(NamedTuple):

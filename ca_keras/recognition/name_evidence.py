@@ -13,7 +13,10 @@ _BESIDE_PHOTOS = 0.5
 
 
 class NameEvidence(Source):
-    """The cosine of a photo's own features with each name, less its mean over the products."""
+    """The product of a photo's own features with each name, both centred.
+
+    Without that, a few names would be near to every photo of the range.
+    """
 
     def __init__(self, index: Index) -> None:
         super().__init__(index)
@@ -24,11 +27,13 @@ class NameEvidence(Source):
             vectors -= is_named * vectors.sum(axis=0) / max(is_named.sum(), 1)
             self._vectors = variable(vectors, "name_vectors")
             self._columns = blocks(index.gallery.widths)[part]
+            self._centre = index.metric.centre[self._columns]
 
     def __call__(self, queries: Queries) -> tf.Tensor:
         if self._vectors is None:
             return tf.zeros([tf.shape(queries.features)[0], self.products])
-        return tf.matmul(queries.features[:, self._columns], self._vectors, transpose_b=True)
+        features = queries.features[:, self._columns] - self._centre
+        return tf.matmul(features, self._vectors, transpose_b=True)
 
     def starting_weight(self, enrolled: Queries, products: np.ndarray) -> float:
         """By how sharply the names find their own photos, for which none need be held out."""

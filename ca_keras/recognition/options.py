@@ -15,7 +15,7 @@ _OPTIONAL_PARTS = "domain_shift", "metric", "matching_network", "confidence"
 class Options:
     """See `Catalog.build`."""
 
-    head: str = "linear"
+    head: str = "auto"
     shortlist: int = 5
     full_context: bool = False
     seed: int = 0
@@ -23,7 +23,7 @@ class Options:
     without: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        require_choice("head", self.head, HEADS)
+        require_choice("head", self.head, ["auto", *HEADS])
         require_at_least(1, shortlist=self.shortlist)
         require_at_least(0, seed=self.seed)
         if self.shortlist > _LONGEST_SHORTLIST:

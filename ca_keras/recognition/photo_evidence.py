@@ -9,7 +9,7 @@ from ca_keras.recognition.evidence import Index, Queries, Source
 from ca_keras.recognition.gallery import Gallery, blocks
 from ca_keras.recognition.metric import MOST_FITTED, variable
 
-HEADS = ("linear", "cosine")
+HEADS = ("cosine", "linear")
 _RIDGE = 5.0  # Times the mean eigenvalue.
 
 

@@ -21,14 +21,15 @@ class Shortlister:
 
     def __init__(self, index: Index, head: str, fit: weights.Fit) -> None:
         balance = Balance(**weights.of_part(fit, "domain_balance"))
-        self.photos, own = PhotoEvidence(index, head, balance), weights.of_part(fit, "shortlist")
+        own = weights.of_part(fit, "shortlist")
+        self._photos = PhotoEvidence(index, str(own.get("head", head)), balance)
         self._others = [
             (float(own[name]), source(index)) for name, source in SOURCES.items() if own.get(name)
         ]
 
     def __call__(self, queries: Queries) -> tf.Tensor:
         """`[photos, products]`."""
-        scores = self.photos(queries)
+        scores = self._photos(queries)
         for weight, source in self._others:
             scores += weight * source(queries)
         if queries.hidden is not None:

@@ -1,4 +1,4 @@
-"""Fitting stage one's few weights: each backbone's share, the domains' balance, and the sources."""
+"""Fitting stage one: its head, each backbone's share, the domains' balance and the sources."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from ca_keras.recognition.domain_balance import Balance, DomainScores, balanced
 from ca_keras.recognition.evidence import SHARPNESS, Index, Source
 from ca_keras.recognition.gallery import Enrolled, Gallery, blocks
 from ca_keras.recognition.options import Options
-from ca_keras.recognition.photo_evidence import PhotoEvidence
+from ca_keras.recognition.photo_evidence import HEADS, PhotoEvidence
 from ca_keras.recognition.regression import Prior
 from ca_keras.recognition.shortlist import SOURCES
 
@@ -40,6 +40,11 @@ class _Evidence(NamedTuple):
         scores = self.by_domain(shares)
         return scores.near if balance is None else balanced(scores, balance, self.domains)
 
+    def accuracy(self, shares: np.ndarray, balance: Balance | None) -> float:
+        """That of the photos' evidence, in which every product weighs the same."""
+        is_right = np.argmax(self.of_photos(shares, balance), axis=1) == self.truth
+        return np.average(is_right, weights=regression.evenly(self.truth))
+
     def own(self, values: np.ndarray) -> np.ndarray:
         """From `[photos, products]`, each photo's value for its own product."""
         return np.asarray(values)[np.arange(len(self.truth)), self.truth]
@@ -60,12 +65,15 @@ def fit(
     balance = None if gallery.domains is None else Balance()
     sources = {name: source for name, source in SOURCES.items() if name not in options.without}
     source_weights = _starting_weights(sample, sources, so_far | {"metric/shares": shares}, options)
-    unshared, rounds = so_far | {"metric/shares": np.ones_like(shares)}, []
+    heads = HEADS if options.head == "auto" else (options.head,)
+    unshared, rounds, head = so_far | {"metric/shares": np.ones_like(shares)}, [], heads[0]
     for kept, rows in folds.draw(gallery, Gallery.dissimilar_half, cross_validation.ROUNDS, 0, rng):
         index = cross_validation.index_of(sample, kept, unshared, options)
-        rounds.append(_evidence(sample, rows, index, sources, options))
-    if sum(len(evidence.truth) for evidence in rounds) >= _FEWEST_QUERIES:
-        evidence = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rounds)
+        rounds.append({own: _evidence(sample, rows, index, sources, own) for own in heads})
+    if sum(len(by_head[head].truth) for by_head in rounds) >= _FEWEST_QUERIES:
+        by_head = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rounds)
+        head = max(heads, key=lambda own: by_head[own].accuracy(shares, balance))
+        evidence = by_head[head]
         if len(shares) > 1 or balance is not None:
             shares, balance = _shares_and_balance(evidence, shares, balance)
         terms = {"photos": np.asarray(evidence.of_photos(shares, balance)), **evidence.others}
@@ -73,7 +81,7 @@ def fit(
     return {
         "metric/shares": shares,
         **weights.as_part("domain_balance", balance._asdict() if balance else {}),
-        **weights.as_part("shortlist", source_weights),
+        **weights.as_part("shortlist", {"head": head, **source_weights}),
     }
 
 
@@ -97,14 +105,10 @@ def _starting_weights(
 
 
 def _evidence(
-    sample: Enrolled,
-    rows: np.ndarray,
-    index: Index,
-    sources: dict[str, type[Source]],
-    options: Options,
+    sample: Enrolled, rows: np.ndarray, index: Index, sources: dict[str, type[Source]], head: str
 ) -> _Evidence:
     queries = cross_validation.queries_of(sample, rows, index.metric)
-    photos, by_backbone = PhotoEvidence(index, options.head, Balance()), []
+    photos, by_backbone = PhotoEvidence(index, head, Balance()), []
     for block in blocks(index.gallery.widths):
         alone = np.zeros(queries.vectors.shape, np.float32)
         alone[:, block] = queries.vectors[:, block]
