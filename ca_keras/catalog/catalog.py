@@ -25,9 +25,10 @@ from ca_keras.catalog import (
     refitting,
 )
 from ca_keras.catalog.editor import Editor, Paths, as_list
-from ca_keras.catalog.enrolment import Batch, Details, Unlabelled
+from ca_keras.catalog.enrolment import Details, Unlabelled
 from ca_keras.catalog.store import Store
 from ca_keras.data.examples import Examples
+from ca_keras.data.products import as_products
 from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
 from ca_keras.networks import backbones, loading
 from ca_keras.recognition import decision
@@ -106,7 +107,8 @@ class Catalog(Editor):
         require_at_least(0, fine_tune_epochs=fine_tune_epochs)
         require_at_least(4, image_size=image_size)
         _require_new(folder)
-        examples, loose = _to_enrol(examples, [], options), _loose(unlabelled, options)
+        examples = enrolment.part_of(as_products(examples, nocontext=nocontext), "train")
+        loose = _loose(unlabelled, options)
         if isinstance(backbone, keras.Model):
             network = backbones.as_backbone(backbone, image_size)
         else:
@@ -151,7 +153,7 @@ class Catalog(Editor):
         """
         if examples is None and unlabelled is None and not details and not names:
             raise InputError("Name the photos to add with --data, --dataset or --unlabelled.")
-        examples = examples and _to_enrol(examples, list(self.products()), self._options)
+        examples = examples and enrolment.part_of(self.labelled(examples), "train")
         batch, loose = (
             None if some is None else enrolment.embedded(self._backbone, some, skip_unreadable)
             for some in (examples, _loose(unlabelled, self._options))
@@ -222,9 +224,9 @@ class Catalog(Editor):
             raise InputError(f"--precision is a share below 1, such as 0.95, but is {precision:g}.")
         batch = None
         if examples is not None:
-            examples = enrolment.part_of(examples, "val", "test")
+            examples = enrolment.part_of(self.labelled(examples), "val", "test")
             decision.require_enough(len(examples), precision)
-            batch = self._embedded_to_score(examples, skip_unreadable).distinct()
+            batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
         with database.editing(self.path, "calibrate") as stored:
             if not (photos := list(batch.entries(stored)) if batch else stored.photos.held_back()):
                 raise InputError("The catalogue keeps no held-back photos. Name some with --data.")
@@ -288,7 +290,8 @@ class Catalog(Editor):
         if report is not None:
             inputs = [self.path, *(examples.files if examples.is_encoded else ())]
             files.require_no_input(report, "--report", inputs, kind=".html")
-        batch = self._embedded_to_score(enrolment.part_of(examples, "test", "val"), skip_unreadable)
+        examples = enrolment.part_of(self.labelled(examples), "test", "val")
+        batch = enrolment.embedded(self._backbone, examples, skip_unreadable)
         while True:
             snapshot = self._current()
             with database.opened(self.path) as stored:
@@ -296,6 +299,12 @@ class Catalog(Editor):
                     return evaluation.evaluate(stored, snapshot, batch, report)
 
     # For the library's own use.
+
+    def labelled(self, examples: Examples) -> Examples:
+        """Examples whose folders are read as the catalogue's own products and contexts."""
+        with database.opened(self.path) as stored:
+            known = stored.products.ids(), stored.photos.context_sizes()
+        return as_products(examples, *known, nocontext=self._options.nocontext)
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""
@@ -342,18 +351,11 @@ class Catalog(Editor):
             yield stored
         self.calibration()
 
-    def _embedded_to_score(self, examples: Examples, skip_unreadable: bool) -> Batch:
-        return enrolment.embedded(self._backbone, examples, skip_unreadable)
-
 
 def _require_new(folder: Path) -> None:
     if (folder / database.FILE).exists():
         raise InputError(f"{folder} is a catalogue already. Use catalog add, or a new folder.")
     files.require_unused(folder, "--catalog", [database.BACKBONE])
-
-
-def _to_enrol(examples: Examples, enrolled: Sequence[str], options: Options) -> Examples:
-    return enrolment.part_of(examples, "train")
 
 
 def _loose(unlabelled: Unlabelled | None, options: Options) -> Examples | None:

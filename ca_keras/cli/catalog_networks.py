@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -77,37 +78,43 @@ def _define_audit(values: Flags) -> None:
     flags.DEFINE_string("report", None, text, values)
 
 
-def _with_details(values: Flags) -> tuple[ca.Examples | None, dict[str, dict[str, str]] | None]:
-    """The photos and the products' details. A sheet without paths gives only the latter."""
-    if not values.details:
-        return data_flags.read(values, values.data), None
+def _described(values: Flags) -> tuple[ca.Examples | None, dict[str, Any]]:
+    """The photos, and a manifest's names and details. A sheet without paths gives only those."""
     from ca_keras.data import reading, sheets, tables
 
     if values.dataset or Path(values.data or "").suffix.lower() not in reading.SHEET_SUFFIXES:
-        raise InputError("--details names the columns of a manifest. Give a CSV file as --data.")
+        if values.details:
+            raise InputError("--details names a manifest's columns. Give a CSV file as --data.")
+        return data_flags.read(values, values.data), {}
     keys = ("same_classes", "image_key", "label_key")
     notices.unused_flags("a CSV file", **{key: values[key].present for key in keys})
     sheet = sheets.read_sheet(files.existing(values.data, "The data"), ["label", *values.details])
-    details = tables.read_details(sheet, values.details)
+    name = ["name"] if "name" in sheet else []
+    if "path" not in sheet and not values.details and (not name or "image" in sheet):
+        sheet = sheets.read_sheet(sheet.path, ["path", "label"])  # It may have another heading.
+    texts = {
+        "details": tables.read_details(sheet, values.details),
+        "names": {label: own["name"] for label, own in tables.read_details(sheet, name).items()},
+    }
     if "path" in sheet:
-        return tables.read_manifest(sheet, (), (), None, values.details), details
-    sheet.name_unused(["label", *values.details])
-    return None, details
+        return tables.read_manifest(sheet, (), (), None, [*name, *values.details]), texts
+    sheet.name_unused(["label", *name, *values.details])
+    return None, texts
 
 
 def _build(values: Flags, _: list[str]) -> Result:
-    examples, details = _with_details(values)
+    examples, texts = _described(values)
     if examples is None:
         raise InputError(f"{values.data} has no column path, to name the photos. Add it.")
     options = {name: getattr(values, name) for name in _BUILDING}
-    return size(ca.Catalog.build(examples, values.catalog, details=details, **options))
+    return size(ca.Catalog.build(examples, values.catalog, **texts, **options))
 
 
 def _add(values: Flags, _: list[str]) -> Result:
     catalog, has_data = ca.Catalog(values.catalog), values.data or values.dataset or values.details
-    examples, details = _with_details(values) if has_data else (None, None)
+    examples, texts = _described(values) if has_data else (None, {})
     options = {"skip_unreadable": values.skip_unreadable, "unlabelled": values.unlabelled}
-    catalog.add(examples, details=details, **options)
+    catalog.add(examples, **texts, **options)
     return size(catalog)
 
 

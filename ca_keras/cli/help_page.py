@@ -17,7 +17,7 @@ _ESSENTIAL = {
     "embed": "backbone",
     "catalog build": "backbone unlabelled details",
     "catalog add": "unlabelled details",
-    "catalog remove": "photo",
+    "catalog remove": "photo erase",
     "catalog rename": "merge",
     "catalog move": "photo",
     "catalog calibrate": "precision",
