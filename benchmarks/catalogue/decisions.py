@@ -1,8 +1,4 @@
-"""How well `accept`, `confidence`, `known` and the audit do on real photos.
-
-It takes the steps of `Catalog.build`, `calibrate` and `audit` on embeddings in memory, since
-saving a backbone for each draw would take most of the time.
-"""
+"""How well `accept`, `confidence` and `known` do on real photos, also with a caller's hints."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,30 +6,30 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 from absl import app, flags
 from sklearn.metrics import roc_auc_score
 
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue import protocols
+from benchmarks.catalogue.embedded import Photos
 from ca_keras import choices
-from ca_keras.catalog import assessing, calibrating
-from ca_keras.context.shift import Shift
-from ca_keras.errors import ShortageError
-from ca_keras.matching import fitting, suspicion
-from ca_keras.matching.gallery import Enrolled, Gallery
-from ca_keras.matching.judging import Judge, Trials
-from ca_keras.matching.recogniser import Recogniser
-from ca_keras.networks import embedding, parts
+from ca_keras.catalog import calibration, evaluation
+from ca_keras.catalog.calibration import Answered
+from ca_keras.recognition import patch_matches
+from ca_keras.recognition.confidence import FEATURES, Confidence
+from ca_keras.recognition.decision import Calibration
+from ca_keras.recognition.hints import Hints
+from ca_keras.recognition.pipeline import Pipeline, Scored
 
 PROTOCOLS = {
     "grocery": protocols.grocery_decisions,
     "grozi": protocols.grozi_decisions,
     "validation": protocols.decisions_validation,
 }
-FOLDS, SPLITS, AUDITS = 5, 10, 10
-PRECISIONS, SWAPPED, LOOKED_AT = (0.9, 0.95, 0.99), 0.02, 0.04
-NEVER_REFUSED = 0.1  # So that the judge is scored in every draw. It does not depend on the bar.
+FOLDS, SPLITS, PRECISIONS = 5, 10, (0.9, 0.95, 0.99)
+TOTE, MISPICKED, BATCH = 5, 0.1, 64
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "Holds grocery and grozi.", required=True)
@@ -41,89 +37,115 @@ flags.DEFINE_list("protocols", ["grocery", "grozi"], f"Some of {', '.join(PROTOC
 flags.DEFINE_string("backbone", choices.CATALOGUE_BACKBONE, "The frozen network.")
 
 
-class Photos(NamedTuple):
-    """Embedded photos."""
-
-    features: np.ndarray
-    patches: np.ndarray
-    products: np.ndarray
-    contexts: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Photos":
-        return Photos(*(field[rows] for field in self))
-
-
 class Fold(NamedTuple):
-    """One catalogue's answers. `made_up` has each photo's signs with its own product hidden."""
+    """One catalogue, its answers, and by kind of hint those for each item with its first photo."""
 
-    start: Judge
-    real: Trials
-    made_up: np.ndarray
-    truth: np.ndarray
-
-
-def embedded(backbone: keras.Model, photos: protocols.Photos) -> Photos:
-    found = embedding.embed_all(backbone, protocols.examples(photos))
-    _, products, contexts = map(np.array, zip(*photos, strict=True))
-    return Photos(found.features.astype(np.float16), found.patches, products, contexts)
+    pipeline: Pipeline
+    answers: Answered
+    hinted: dict[str, tuple[Scored, np.ndarray]]
 
 
-def as_enrolled(photos: Photos, unlabelled: np.ndarray, widths: tuple[int, ...]) -> Enrolled:
-    own = photos.take(np.argsort(photos.products, kind="stable"))
-    gallery = Gallery.of(own.features, np.unique(own.products, return_inverse=True)[1], widths)
-    return Enrolled(gallery, own.patches, own.contexts, unlabelled)
-
-
-def folds(backbone: keras.Model, known: Photos, asked: Photos, loose: np.ndarray) -> Iterator[Fold]:
+def folds(
+    backbone: keras.Model, known: Photos, asked: Photos, loose: np.ndarray | None
+) -> Iterator[Fold]:
     """Each product is a stranger in one fold."""
-    products, widths = np.unique(known.products), tuple(parts.widths_of(backbone))
-    for strangers in np.array_split(np.random.default_rng(0).permutation(products), FOLDS):
+    products, rng = np.unique(known.products), np.random.default_rng(0)
+    for strangers in np.array_split(rng.permutation(products), FOLDS):
         kept = np.setdiff1d(products, strangers)
-        photos, recipe = known.take(np.isin(known.products, kept)), fitting.Recipe()
-        fit = fitting.fit(as_enrolled(photos, loose, widths), recipe)
-        content = [*map(str, kept)], as_enrolled(photos, loose, widths)
-        model = Recogniser(backbone, lambda content=content: content, fit, recipe)
-        is_member = np.isin(asked.products, kept)
-        truth = np.where(is_member, np.searchsorted(kept, asked.products), -1 - asked.products)
-        real, hidden = calibrating.trials(model, np.float32(asked.features), asked.patches, truth)
-        made_up = np.zeros_like(real.signs)
-        made_up[is_member] = hidden
-        yield Fold(model.rehearsed_judge, real, made_up, truth)
+        pipeline = known.take(np.isin(known.products, kept)).pipeline(backbone, loose)
+        is_known = np.isin(asked.products, kept)
+        truth = np.where(is_known, np.searchsorted(kept, asked.products), -1 - asked.products)
+        answers = calibration.answered(pipeline, asked.features, asked.patches, truth)
+        yield Fold(pipeline, answers, with_hints(pipeline, asked, truth, rng))
 
 
-def half(truth: np.ndarray, by_product: bool, rng: np.random.Generator) -> np.ndarray:
-    """A mask of half the members and half the strangers: of their photos, or of the products."""
-    units, mask = truth if by_product else np.arange(len(truth)), np.zeros(len(truth), bool)
+def pairs_of(truth: np.ndarray) -> np.ndarray:
+    """For each photo, the first of a pair of neighbouring files of one product that it is in."""
+    rows = np.arange(len(truth))
+    starts = np.maximum.accumulate(np.where(np.diff(truth, prepend=np.nan) != 0, rows, 0))
+    return rows - (rows - starts) % 2
+
+
+def with_hints(
+    pipeline: Pipeline, asked: Photos, truth: np.ndarray, rng: np.random.Generator
+) -> dict[str, tuple[Scored, np.ndarray]]:
+    """Pairs of views, and totes that hold the truth and the wrong product that is most like it."""
+
+    def scored(items: np.ndarray, listed: np.ndarray) -> Scored:
+        found = []
+        for start in range(0, len(listed), BATCH):
+            rows = (items >= start) & (items < start + BATCH)
+            given = tf.cast(asked.features[rows], "float32"), asked.patches[rows]
+            queries = pipeline.queries(given[0], patch_matches.unpacked(given[1]))
+            hints = Hints(items[rows] - start, listed[start : start + BATCH])
+            found.append(pipeline.score(queries, hints, 1))
+        return Scored(*map(np.concatenate, zip(*found, strict=True)))
+
+    rows, everything = np.arange(len(truth)), np.ones((len(truth), pipeline.products), bool)
+    plain = scored(rows, everything)
+    wrong = plain.shortlist[rows, (plain.shortlist[:, 0] == truth).astype(int)]
+    twins = np.where(plain.indices[:, 0] == truth, wrong, plain.indices[:, 0])
+    own, tote = np.where(truth >= 0, truth, twins), ~everything
+    for products in (*rng.integers(pipeline.products, size=(TOTE - 2, len(rows))), twins, own):
+        tote[rows, products] = True
+    # `matches` is `accept` and the expected label, which is the same as a list of one.
+    expected = np.where(rng.random(len(rows)) < MISPICKED, twins, own)
+    matches = plain._replace(is_first=plain.indices[:, 0] == expected)
+    firsts, items = np.unique_inverse(pairs_of(truth))
+    return {
+        "among": (scored(rows, tote), rows),
+        "expect": (matches, rows),
+        "together": (scored(items, everything[: len(firsts)]), firsts),
+    }
+
+
+def half(truth: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A mask of half the enrolled products' units, and of half the strangers'."""
+    mask = np.zeros(len(truth), bool)
     for kind in (truth >= 0, truth < 0):
         mask |= np.isin(units, rng.permutation(np.unique(units[kind]))[::2])
     return mask
 
 
-def judged(judge: Judge, bar: float, fresh: Trials) -> dict[str, Any]:
-    """What a judge and a bar give on fresh photos."""
-    confidence, familiarity = judge.confidence(fresh.signs), judge.logits(fresh.signs)[0].numpy()
+def judged(model: Confidence, bar: float, fresh: Answered) -> dict[str, Any]:
+    """What a confidence and a bar give on fresh photos."""
+    confidence, familiarity = model(fresh.features), model.logit("known", fresh.features).numpy()
     ideal = np.random.default_rng(0).random((20, len(confidence))) < confidence
-    floors = [assessing.decisions(confidence, own, own)["calibration_error"] for own in ideal]
+    floors = [evaluation.decisions(confidence, own, own)["calibration_error"] for own in ideal]
+    is_known = fresh.products >= 0
     return {
         "calibration_floor": np.mean(floors),
-        **assessing.decisions(confidence, confidence >= bar, fresh.is_right),
-        "auroc": roc_auc_score(fresh.is_member, familiarity),
-        "members_known": np.mean(familiarity[fresh.is_member] >= judge.cut),
-        "strangers_known": np.mean(familiarity[~fresh.is_member] >= judge.cut),
+        **evaluation.decisions(confidence, confidence >= bar, fresh.is_right),
+        "auroc": roc_auc_score(is_known, familiarity),
+        "auroc_of_right": roc_auc_score(fresh.is_right, confidence),
+        "members_known": np.mean(familiarity[is_known] >= model.threshold),
+        "strangers_known": np.mean(familiarity[~is_known] >= model.threshold),
     }
 
 
-def draw(fold: Fold, held: np.ndarray, precision: float) -> dict[str, Any]:
-    """Calibrates on the `held` photos, and scores the others. A refusal covers nothing."""
-    made_up = fold.made_up[held & fold.real.is_member]
-    try:
-        found = calibrating.from_trials(
-            fold.start, fold.real.take(held), made_up, fold.truth[held], precision
-        )
-    except ShortageError:
+def calibrated(fold: Fold, held: np.ndarray, precision: float) -> Calibration:
+    return calibration.fitted(fold.pipeline.confidence, fold.answers.take(held), precision)[0]
+
+
+def outcome(found: Calibration, scores: dict[str, Any]) -> dict[str, Any]:
+    """A refusal covers nothing, and a draw misses if it falls more than a point short."""
+    if found.outdated:
         return {"refused": 1, "coverage": 0}
-    scores = judged(Judge.of(found.judge), found.bar, fold.real.take(~held))
-    return {**scores, "refused": 0, "missed": (scores["precision"] or 1) < precision - 0.01}
+    kept = {key: scores[key] for key in ("coverage", "precision")}
+    return {**kept, "missed": (scores["precision"] or 1) < found.precision - 0.01}
+
+
+def draw(fold: Fold, held: np.ndarray, precision: float) -> dict[str, dict[str, Any]]:
+    """Calibrates on the `held` photos, and scores the others: as they are, and with each hint."""
+    found, truth = calibrated(fold, held, precision), fold.answers.products
+    plain = judged(Confidence(found.confidence), found.bar, fold.answers.take(~held))
+    outcomes = {"calibrated": plain, "plain": outcome(found, plain)}
+    for kind, (scored, rows) in fold.hinted.items():
+        decided, fresh = fold.pipeline.decide(scored, found), ~held[rows]
+        given = decided["confidence"].numpy(), decided["accept"].numpy()
+        given += (scored.indices[:, 0] == truth[rows],)
+        outcomes[kind] = outcome(found, evaluation.decisions(*(own[fresh] for own in given)))
+    return outcomes
 
 
 def summary(by_fold: list[list[dict[str, Any]]]) -> dict[str, Any]:
@@ -139,61 +161,67 @@ def summary(by_fold: list[list[dict[str, Any]]]) -> dict[str, Any]:
 
 
 def decisions(answered: list[Fold]) -> dict[str, Any]:
-    """Before calibrating, and at each precision with both ways of halving the photos."""
+    """Before calibrating, and at each precision with each way of halving the photos."""
+    best = list(FEATURES).index("best")
     plain = [
         {
-            **judged(fold.start, 0.95, fold.real),
-            "accuracy": fold.real.is_right[fold.real.is_member].mean(),
-            "auroc_of_best_score": roc_auc_score(fold.real.is_member, fold.real.signs[:, 1]),
+            **judged(fold.pipeline.confidence, 1, own := fold.answers),
+            "accuracy": own.is_right[own.products >= 0].mean(),
+            "auroc_of_best_score": roc_auc_score(own.products >= 0, own.features[:, best]),
         }
         for fold in answered
     ]
     found = {"uncalibrated": summary([[own] for own in plain])}
-    for unit in ("photo", "product"):
-        rng = np.random.default_rng(0)
-        halves = [[half(f.truth, unit == "product", rng) for _ in range(SPLITS)] for f in answered]
-        for precision in (*PRECISIONS, *[NEVER_REFUSED] * (unit == "photo")):
+    units = {"photo": lambda truth: np.arange(len(truth)), "product": np.array, "pair": pairs_of}
+    for unit, units_of in units.items():
+        rng, truths = np.random.default_rng(0), [fold.answers.products for fold in answered]
+        halves = [[half(own, units_of(own), rng) for _ in range(SPLITS)] for own in truths]
+        for precision in PRECISIONS[: 2 if unit == "pair" else None]:
             pairs = zip(answered, halves, strict=True)
             draws = [[draw(fold, held, precision) for held in masks] for fold, masks in pairs]
-            key = "calibrated" if precision == NEVER_REFUSED else f"{precision} by {unit}"
-            found[key] = summary(draws)
+            keys = {"plain": f"{precision} by {unit}"}
+            if unit == "pair":
+                keys = {kind: f"{precision} with {kind}" for kind in ("plain", *answered[0].hinted)}
+            elif unit == "photo":  # The confidence does not depend on the precision.
+                keys["calibrated"] = "calibrated"
+            for kind, key in keys.items():
+                found[key] = summary([[own[kind] for own in fold] for fold in draws])
     return found
 
 
-def audited(photos: Photos, widths: tuple[int, ...], seed: int) -> dict[str, float]:
-    """Gives some photos to random products before anything is fitted, and looks for them."""
-    rng, count, products = np.random.default_rng(seed), len(photos.products), photos.products.copy()
-    wrong = rng.choice(count, round(SWAPPED * count), replace=False)
-    products[wrong] = [rng.choice(np.setdiff1d(photos.products, own)) for own in products[wrong]]
-    enrolled = as_enrolled(photos._replace(products=products), photos.features[:0], widths)
-    plain = enrolled.gallery
-    shift = Shift.find(plain.vectors, plain.labels, enrolled.contexts, enrolled.unlabelled)
-    rivals = suspicion.of_photos(gallery := suspicion.comparable(enrolled, shift))
-    rows = np.argsort(products, kind="stable")[gallery.origins]
-    listed = np.argsort(-rivals.values, kind="stable")[: np.sum(rivals.values > 0)]
-    is_wrong = np.isin(rows, wrong)
-    is_mended = np.unique(products)[rivals.products] == photos.products[rows]
-    return {
-        "found": is_wrong[listed[: int(LOOKED_AT * count)]].sum() / len(wrong),
-        "mended": (is_wrong & is_mended)[listed].sum() / len(wrong),
-        "listed": len(listed) / count,
-    }
+def without_features(answered: list[Fold]) -> dict[str, Any]:
+    """What the AUROCs lose without each feature, when it is fitted to half of the products."""
+
+    def aurocs(fold: Fold, held: np.ndarray, dropped: str) -> np.ndarray:
+        kept, own = np.array([name not in dropped.split("+") for name in FEATURES]), fold.answers
+        own = own._replace(features=own.features * kept, as_strangers=own.as_strangers * kept)
+        found = calibrated(fold._replace(answers=own), held, 0.5)
+        scores = judged(Confidence(found.confidence), 1, own.take(~held))
+        return np.array([scores["auroc"], scores["auroc_of_right"]])
+
+    rng, losses = np.random.default_rng(0), dict[str, list]()
+    for fold in answered:
+        halves = [half(fold.answers.products, fold.answers.products, rng) for _ in range(4)]
+        whole = np.mean([aurocs(fold, held, "") for held in halves], axis=0)
+        for name in FLAGS.dropped or FEATURES:
+            known, right = whole - np.mean([aurocs(fold, held, name) for held in halves], axis=0)
+            losses.setdefault(name, []).append([{"auroc": known, "auroc_of_right": right}])
+    return {name: summary(by_fold) for name, by_fold in losses.items()}
+
+
+flags.DEFINE_list("dropped", [], "Sets of features, such as lead+nearest. By default each alone.")
 
 
 def main(_: list[str]) -> None:
     backbone = ca.load_backbone(FLAGS.backbone)
     for name in FLAGS.protocols:
         protocol, key = PROTOCOLS[name](Path(FLAGS.data)), f"{name}, {FLAGS.backbone}"
-        known, asked = (embedded(backbone, some) for some in protocol[:2])
-        loose = embedded(backbone, protocol.unlabelled) if protocol.unlabelled else known.take([])
-        sizes = {"enrolled": len(known.products), "asked": len(asked.products)}
-        found = decisions(list(folds(backbone, known, asked, loose.features)))
-        recording.record("decisions", key, {**sizes, **found})
-        # Grocery's training photos served for validation, so its audit is of the test photos.
-        both = Photos(*map(np.concatenate, zip(known, asked, strict=True)))
-        photos, widths = asked if name == "grocery" else both, tuple(parts.widths_of(backbone))
-        found = summary([[audited(photos, widths, seed)] for seed in range(AUDITS)])
-        recording.record("audits", key, {"photos": len(photos.products), **found})
+        known, asked = (Photos.of(backbone, some) for some in protocol[:2])
+        loose = Photos.of(backbone, protocol.unlabelled).features if protocol.unlabelled else None
+        answered = list(folds(backbone, known, asked, loose))
+        found = {"enrolled": len(known.products), "asked": len(asked.products)}
+        found |= {"without": without_features(answered)}
+        recording.record("decisions", key, found | decisions(answered))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue.scale import enrol
 from ca_keras.catalog import backbone_file, database
-from ca_keras.matching import suspicion
+from ca_keras.recognition import label_errors
 from ca_keras.serving import verifying
 
 FITTED = 10
@@ -44,18 +44,18 @@ class Clock(collections.Counter):
 def filled(folder: Path, products: int) -> ca.Catalog:
     enrol(lambda photos: ca.Catalog.build(photos, folder), 0, FITTED)
     with database.editing(folder, "fill") as stored:
-        stored.set_fit(stored.fit(), products)  # So that growing does not train it again.
+        stored.state.set_fit(stored.state.fit(), products)  # So that growing fits nothing.
     return ca.Catalog(folder)
 
 
 def audit(catalog: ca.Catalog, clock: Clock) -> None:
-    nearest, every = suspicion._nearest, FLAGS.audit_every
+    nearest, every = label_errors._nearest, FLAGS.audit_every
 
     def sampled(vectors: Any, rows: Any, *others: Any) -> Iterator:
         with clock.timing("compared"):
             yield from nearest(vectors, rows[::every], *others)
 
-    with mock.patch.object(suspicion, "_nearest", sampled), clock.timing("audit"):
+    with mock.patch.object(label_errors, "_nearest", sampled), clock.timing("audit"):
         catalog.audit(report=catalog.path / "audit.html")
     clock["audit"] += (every - 1) * clock.pop("compared")
 

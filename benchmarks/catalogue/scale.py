@@ -21,35 +21,41 @@ from PIL import Image
 import ca_keras as ca
 from benchmarks import recording
 from ca_keras.data import decoding, encoded, images
+from ca_keras.data.contexts import group_rows
 from ca_keras.networks import embedding, parts
+from ca_keras.recognition.hints import Hints
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("products", ["5400", "54000"], "The catalogues' sizes.")
 BATCH, PHOTOS = 16, 5
 
 
-def enrol(edit: Callable[[ca.Examples], Any], first: int, products: int) -> float:
-    """Seconds for an edit with synthetic embeddings in place of the backbone's."""
-    rng, labels = np.random.default_rng(first), first + np.arange(PHOTOS * products) // PHOTOS
-    photos = ca.Examples.from_arrays(
-        [b"photo %d %d" % (first, n) for n in range(len(labels))], labels
-    )
+def synthetic(seed: int) -> contextlib.AbstractContextManager:
+    """While it is entered, a photo's embedding is noise around its product and its context."""
+    rng = np.random.default_rng(seed)
 
-    def embed_all(backbone: Any, _: ca.Examples) -> embedding.Embedded:
-        width, (count, bits) = (
-            backbone.output_shape[-1],
-            parts.patch_part(backbone).outputs[1].shape[1:],
-        )
-        features = images.allocate((len(labels), width), np.float32)
-        patches = images.allocate((len(labels), count, bits // 8), np.uint8)
-        for start in range(0, len(labels), PHOTOS):
-            rows = slice(start, start + PHOTOS)
-            own = rng.standard_normal((1 + PHOTOS, width), np.float32) / width**0.5
-            features[rows] = own[0] + 2 * own[1:]
+    def embed_all(backbone: Any, photos: ca.Examples) -> embedding.Embedded:
+        width, (count, bits) = backbone.output_shape[-1], parts.patch_part(backbone).output_shape[1][1:]
+        features = images.allocate((len(photos), width), np.float32)
+        patches = images.allocate((len(photos), count, bits // 8), np.uint8)
+        context = photos.main_context
+        places = rng.standard_normal((len(context.levels) if context else 0, width), np.float32)
+        for rows in group_rows(photos.labels):
+            own = rng.standard_normal((1 + len(rows), width), np.float32)
+            shifts = places[context.codes[rows]] if context else 0
+            features[rows] = (own[0] + 2 * own[1:] + shifts) / width**0.5
             patches[rows] = rng.integers(256, size=patches[rows].shape, dtype=np.uint8)
         return embedding.Embedded(features, patches, {}, [*map(encoded.digest, photos.files)])
 
-    with mock.patch.object(embedding, "embed_all", embed_all):
+    return mock.patch.object(embedding, "embed_all", embed_all)
+
+
+def enrol(edit: Callable[[ca.Examples], Any], first: int, products: int) -> float:
+    """Seconds for an edit with synthetic embeddings in place of the backbone's."""
+    labels = first + np.arange(PHOTOS * products) // PHOTOS
+    contents = [b"photo %d %d" % (first, number) for number in range(len(labels))]
+    photos = ca.Examples.from_arrays(contents, labels)
+    with synthetic(first):
         return timed(lambda: edit(photos))
 
 
@@ -114,9 +120,13 @@ def measure(scratch: Path, products: int) -> dict[str, Any]:
     recogniser = catalog.recogniser()
     found["add_one_s"] = [enrol(catalog.add, products + n, 1) for n in range(3)]
     embed = tf.function(lambda pixels: parts.describe_in_halves(recogniser.backbone, pixels))
-    match = tf.function(
-        lambda vectors, bits: recogniser.match(vectors, 2 * tf.cast(bits, "float32") - 1, 5)
-    )
+
+    @tf.function
+    def match(vectors: tf.Tensor, bits: tf.Tensor) -> Any:
+        pipeline = recogniser.pipeline
+        queries = pipeline.queries(vectors, 2 * tf.cast(bits, "float32") - 1)
+        return pipeline.score(queries, Hints.none(BATCH, pipeline.products), 5)
+
     pixels, small = tf.random.uniform([BATCH, 224, 224, 3]), tf.constant([jpeg(320, 240)] * BATCH)
     features, large = embed(pixels), tf.constant([jpeg(4000, 3000)])
     assert serve(small)["valid"].numpy().all()
