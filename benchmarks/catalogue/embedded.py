@@ -34,7 +34,9 @@ class Photos(NamedTuple):
         own = self.take(np.argsort(self.products, kind="stable"))
         products, widths = np.unique_inverse(own.products)[1], tuple(parts.widths_of(backbone))
         loose = own.features[:0] if unlabelled is None else unlabelled
-        return Enrolled(Gallery.of(own.features, products, widths), own.patches, own.contexts, loose)
+        return Enrolled(
+            Gallery.of(own.features, products, widths), own.patches, own.contexts, loose
+        )
 
     def pipeline(self, backbone: keras.Model, unlabelled: np.ndarray | None = None) -> Pipeline:
         """What `Catalog.build` would fit."""

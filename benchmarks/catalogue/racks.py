@@ -46,7 +46,8 @@ def main(_: list[str]) -> None:
             if key in recording.read("racks") or not asked.any():
                 continue
             known, fresh = (
-                ca.Examples.from_arrays(paths[own].tolist(), labels[own]) for own in (enrolled, asked)
+                ca.Examples.from_arrays(paths[own].tolist(), labels[own])
+                for own in (enrolled, asked)
             )
             with tempfile.TemporaryDirectory() as scratch:
                 found = ca.Catalog.build(known, scratch, backbone=backbone()).evaluate(fresh)

@@ -35,7 +35,10 @@ def synthetic(seed: int) -> contextlib.AbstractContextManager:
     rng = np.random.default_rng(seed)
 
     def embed_all(backbone: Any, photos: ca.Examples) -> embedding.Embedded:
-        width, (count, bits) = backbone.output_shape[-1], parts.patch_part(backbone).output_shape[1][1:]
+        width, (count, bits) = (
+            backbone.output_shape[-1],
+            parts.patch_part(backbone).output_shape[1][1:],
+        )
         features = images.allocate((len(photos), width), np.float32)
         patches = images.allocate((len(photos), count, bits // 8), np.uint8)
         context = photos.main_context

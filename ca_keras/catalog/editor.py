@@ -13,6 +13,7 @@ from ca_keras.catalog.products import storable
 from ca_keras.catalog.store import Store
 from ca_keras.data import encoded
 from ca_keras.errors import InputError, log, some
+from ca_keras.recognition.weights import of_part
 
 Paths = files.PathLike | Sequence[files.PathLike]
 Labels = str | Sequence[str] | None
@@ -43,6 +44,13 @@ class Editor:
         """The details of each product that has any, by their columns."""
         with database.opened(self.path) as stored:
             return stored.products.details()
+
+    def weights(self) -> dict[str, dict[str, Any]]:
+        """The weight of each source in the `shortlist`, and of each term in the `fusion`."""
+        with database.opened(self.path) as stored:
+            fit = stored.state.fit()
+        parts = {part: of_part(fit, part) for part in ("shortlist", "fusion")}
+        return {part: {name: own[name].item() for name in own} for part, own in parts.items()}
 
     def calibration(self) -> dict[str, Any] | None:
         """The stored calibration. After an edit it is `outdated`, until it has been renewed."""

@@ -84,7 +84,13 @@ def _list(values: Flags, _: list[str]) -> Result:
     calibration = catalog.calibration()
     data = {**whole.data, "names": list(counts), "photo_counts": counts, "photo_names": photos}
     return Result(
-        {**data, "product_names": words, "details": details, "calibration": calibration},
+        {
+            **data,
+            "product_names": words,
+            "details": details,
+            "calibration": calibration,
+            "weights": catalog.weights(),
+        },
         [*lines, *whole.lines, catalog_basics.spelled(calibration)],
     )
 

@@ -85,7 +85,7 @@ def bar_for(confidence: np.ndarray, is_right: np.ndarray, precision: float) -> f
     tried = promising[:: -(-len(promising) // 50)]
     growth = min(_needed(errors[row] / counts[row], precision) / counts[row] for row in tried)
     needed = f" At their rate of errors it needs about {math.ceil(growth * len(confidence))}."
-    raise ShortageError(cause + needed * (growth > 1), f"Add photos{less}.")
+    raise ShortageError(cause + needed if growth > 1 else cause, f"Add photos{less}.")
 
 
 def _tested(confidence: np.ndarray, is_right: np.ndarray, precision: float) -> float | None:

@@ -29,7 +29,7 @@ def test_rename_merge_and_move(own):
     own.add(details={"c0/k0": {"price": "1", "shelf": "A"}, "c0/k1": {"price": "2"}})
     flag, photo = f"--catalog={own.path}", own.photos("c0/k2")[0]
     assert cli("catalog", "rename", flag, "c0/k0", "tea")["products"] == 18
-    (row,) = ca.predict(own, ASKED.store[:1])
+    (row,) = ca.predict(own, helpers.patterns(1, 1, noise=30))
     assert (row["labels"][0], row["details"]) == ("tea", {"price": "1", "shelf": "A"})
     assert cli("catalog", "rename", flag, "--merge", "tea", "c0/k1")["products"] == 17
     assert own.details() == {"c0/k1": {"price": "2", "shelf": "A"}}

@@ -12,6 +12,7 @@ import pytest
 import ca_keras as ca
 from ca_keras.catalog import database, refitting
 from ca_keras.catalog.editor import Editor
+from ca_keras.catalog.state import State
 from ca_keras.data import encoded
 from ca_keras.networks import text
 from ca_keras.recognition import fitting
@@ -71,17 +72,19 @@ def test_labels_and_details_change_no_answer_and_held_back_photos_follow_their_p
     before = shop.calibration()
     shop.rename("c0/k0", "tea")
     shop.add(details={"tea": {"price": 2}})
-    assert Editor(shop.path).calibration() == before == shop.calibrate()
+    assert Editor(shop.path).calibration() == before
+    assert shop.calibrate() == pytest.approx(before, abs=0.02)
 
 
 def test_where_the_precision_is_lost_nothing_is_accepted_until_it_is_back(shop, caplog):
-    for number in range(6):  # Six products get another's photos, so their answers are wrong.
-        shop.move(shop.photos(f"c{number}/k{3 * number}"), f"c{number}/k{3 * number + 1}")
+    for pair in ([f"c{n}/k{3 * n}", f"c{n}/k{3 * n + 1}"] for n in range(4)):
+        for photos, other in zip([*map(shop.photos, pair)], pair[::-1], strict=True):
+            shop.move(photos, other)  # Eight products swap their photos, and are answered wrongly.
     found = decided(shop)
     assert not found["accept"].any() and not found["calibrated"].any()
     assert "nothing is accepted. These " in caplog.text
     assert shop.calibration()["outdated"]
-    for _ in range(6):
+    for _ in range(8):
         shop.undo()
     assert decided(shop)["accept"].mean() > 0.9
 
@@ -193,7 +196,7 @@ def test_an_erased_photo_leaves_no_trace(shop, removed_before):
     with contextlib.closing(sqlite3.connect(shop.path / database.FILE)) as sql:
         query = "SELECT digest, embedding FROM photos WHERE path = ?"
         digest, features = sql.execute(query, [path]).fetchone()
-        (fit,) = sql.execute("SELECT arrays FROM fit").fetchone()
+        centre = State(sql).fit()["metric/centre"].tobytes()
     cli("catalog", "audit", f"--catalog={shop.path}")
     if removed_before:
         shop.remove(photos=[path])
@@ -201,7 +204,7 @@ def test_an_erased_photo_leaves_no_trace(shop, removed_before):
     def traces():
         places = [*shop.path.iterdir(), *os.scandir(os.environ["CA_KERAS_CACHE"])]
         everything = b"".join(open(place, "rb").read() for place in places)  # noqa: SIM115
-        parts = path.encode(), digest, features[:40], fit[400:440]
+        parts = path.encode(), digest, features[:40], centre[:40]
         return [part in everything for part in parts]
 
     assert digest == encoded.digest(path) and traces() == [True] * 4

@@ -108,7 +108,7 @@ def test_matching_beats_stage_one_where_products_have_several_faces(full_context
 
 
 def test_the_network_learns_by_itself_and_serves_products_that_come_later():
-    world = World(60, noise=2.2, patch_noise=0.8)
+    world = World(60, noise=2.2, patch_noise=1.1)
     fit = fitting.fit(world.enrolled(5, products=30), Options())
     start = matching_network.untrained(WIDTH, PATCHES, Options())["patches"].named_variables()
     trained = weights.of_part(fit, "matching_network")
