@@ -311,11 +311,6 @@ class Catalog(Editor):
         with database.opened(self.path) as stored:
             return set(stored.photos.owners(digests))
 
-    def spelled(self, labels: Iterable[str]) -> list[str]:
-        """The labels as the catalogue spells them."""
-        with database.opened(self.path) as stored:
-            return list(map(stored.products.spelling, labels))
-
     def recogniser(self, paths: bool = True) -> Recogniser:
         """The catalogue as it stands now. Without `paths` it knows its photos only by number."""
         backbone, now = self._backbone, self._current()

@@ -49,13 +49,14 @@ class Gate:
     """Labelled examples that can judge a model. Others are refused before anything is written."""
 
     def __init__(self, examples: Examples, servable: Servable, to: str, tolerance: float) -> None:
-        examples, names = enrolment.part_of(examples, "test", "val"), servable.model.class_names
+        examples = enrolment.part_of(servable.labelled(examples), "test", "val")
+        names = servable.model.class_names
         if names is None and examples.targets is None:
             raise InputError("The model predicts numbers. Name the gate's in --target.")
         if names is not None and examples.targets is not None:
             raise InputError("The model predicts classes, so the gate needs labels. Drop --target.")
         self._examples, self._counts = _unseen(examples, servable)
-        self._names = [plain(name) for name in servable.spelled(self._examples.class_names)]
+        self._names = [plain(name) for name in self._examples.class_names]
         own = {*map(plain, names or self._names)}
         if own.isdisjoint(self._names):
             raise InputError(

@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.catalog.catalog import Catalog
+from ca_keras.data.examples import Examples
+from ca_keras.networks import pretrained
 from ca_keras.recognition.hints import Hints
 from ca_keras.recognition.recogniser import Recogniser
-from ca_keras.networks import pretrained
 from ca_keras.serving import decoders, outputs
 from ca_keras.serving.outputs import Outputs
 from ca_keras.serving.signatures import Endpoint, Servable, never_empty
@@ -43,9 +44,9 @@ class ServableCatalog(Servable):
         """Those of these photos that are enrolled."""
         return self.catalog.holds(digests)
 
-    def spelled(self, labels: Iterable[str]) -> list[str]:
-        """The labels as the catalogue spells them."""
-        return self.catalog.spelled(labels)
+    def labelled(self, examples: Examples) -> Examples:
+        """Their folders as the catalogue's own products."""
+        return self.catalog.labelled(examples)
 
     def own_endpoints(self, top_k: int, default: Endpoint) -> dict[str, Endpoint]:
         """The signatures that take a list of products, and several views of each item."""

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.data import held
+from ca_keras.data.examples import Examples
 from ca_keras.data.limits import Limits, are_within
 from ca_keras.serving import decoders, for_evaluator, samples
 from ca_keras.serving.outputs import Outputs, finished, where_valid
@@ -85,9 +86,9 @@ class Servable(abc.ABC):
         """The range of inputs that it answers, if it has one."""
         return None
 
-    def spelled(self, labels: Iterable[str]) -> list[str]:
-        """A user's labels as the model spells them."""
-        return list(labels)
+    def labelled(self, examples: Examples) -> Examples:
+        """A user's examples under the labels that the model knows them by."""
+        return examples
 
     def endpoints(self, top_k: int, image_key: str = "image") -> dict[str, Endpoint]:
         """The signatures by name. Every input and output has the batch first.
