@@ -73,7 +73,8 @@ class Gate:
         """The figures against the best earlier version. Raises if any of them is better."""
         publishing.clear(self._leftovers)
         log.info("Scoring the gate's %d examples.", len(self._examples))
-        new, compared = self._marks(str(staged)), []
+        new = self._marks(str(staged))
+        compared: list[dict[str, Any]] = []
         for version in self._rivals():
             log.info("Scoring %s on them.", version)
             try:
@@ -114,7 +115,8 @@ class Gate:
         if (described["classes"] is None) != (targets is not None):
             raise InputError("It is another kind of model, so check --to.")
         rows = predicting.predict(version, self._examples, top_k=1)
-        if unread := [row["input"] for row in rows if not row["valid"]]:
+        # An earlier classifier is simply wrong about a file that only the new one can read.
+        if not new_classes and (unread := [row["input"] for row in rows if not row["valid"]]):
             raise InputError(f"The gate cannot read {some(unread)}. Mend them, or take them out.")
         if targets is not None:
             values = np.array([row["value"] for row in rows])
@@ -123,12 +125,16 @@ class Gate:
                 raise InputError(f"The model predicts {count} number(s). Give as many in --target.")
             return _Marks(set(), np.abs(values - targets).mean(axis=1), np.ones(len(rows), bool))
         classes = {*map(plain, described["classes"])}
-        answers, labels = np.array([plain(row["labels"][0]) for row in rows]), self._examples.labels
+        answers, labels = (
+            np.array([plain("".join(row["labels"])) for row in rows]),
+            self._examples.labels,
+        )
         names = self._names.copy()
         for label, name in enumerate(names):
             if new_classes and name in new_classes - classes:
                 [(usual, _)] = collections.Counter(answers[labels == label].tolist()).most_common(1)
-                names[label] = name if usual in new_classes or usual in self._names else usual
+                is_former = usual in classes - new_classes and usual not in self._names
+                names[label] = usual if is_former else name
         truth = np.array(names)[labels]
         accepted = np.array([row["accept"] for row in rows]) if "accept" in rows[0] else None
         promise = (described.get("calibration") or {}).get("precision")

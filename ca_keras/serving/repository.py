@@ -71,7 +71,8 @@ def is_whole(version: str) -> bool:
 def pinned(folder: str) -> list[int]:
     """The versions that a `models.config` beside the folder pins. Names the faults of that file."""
     own = Path(folder.removeprefix("file://")).absolute()
-    path, config, found = own.parent / _CONFIG, model_server_config_pb2.ModelServerConfig(), []
+    path, config = own.parent / _CONFIG, model_server_config_pb2.ModelServerConfig()
+    found: list[int] = []
     try:
         text_format.Parse(path.read_bytes() if path.is_file() else "", config)
     except (text_format.ParseError, UnicodeDecodeError) as error:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Served:
     """
 
     described: dict[str, Any]
-    signatures: Mapping[str, Callable[..., Mapping[str, tf.Tensor]]]
+    signatures: Mapping[str, Any]
     loaded: Any = None
 
     @property
