@@ -28,7 +28,7 @@ from ca_keras.catalog.editor import Editor, Paths, as_list
 from ca_keras.catalog.enrolment import Details, Unlabelled
 from ca_keras.catalog.store import Store
 from ca_keras.data.examples import Examples
-from ca_keras.data.products import as_products
+from ca_keras.data.folder_labels import as_products
 from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
 from ca_keras.networks import backbones, loading
 from ca_keras.recognition import decision

@@ -7,7 +7,7 @@ import numpy as np
 
 from ca_keras.data import held
 from ca_keras.data.contexts import as_name, is_unknown
-from ca_keras.data.parts import part_named
+from ca_keras.data.split_names import part_named
 from ca_keras.errors import InputError, some
 
 Column = Sequence[Any] | np.ndarray

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data.metadata import byte_values, holds, number
+from ca_keras.data.headers import byte_values, holds, number
 
 # From sRGB's linear red, green and blue to the XYZ of profiles, whose white is D50.
 _SRGB = np.array(

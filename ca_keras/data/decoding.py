@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ca_keras.data import colour, metadata
+from ca_keras.data import colour, headers
 from ca_keras.data.encoded import MAX_BYTES
-from ca_keras.data.metadata import byte_values, holds, number, only_if, split
+from ca_keras.data.headers import byte_values, holds, number, only_if, split
 
 MAX_PIXELS, MAX_JPEG_PIXELS = 120_000_000, 250_000_000
 FORMATS = "JPEG, PNG, BMP, GIF or still WebP"
@@ -58,13 +58,13 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
         reader = tf.cast(tf.where(tf.stack(matches))[0, 0], tf.int32)
     nothing = tf.constant(b"")
     finders: list[Callable[[], tuple[tf.Tensor, ...]]] = [
-        lambda: metadata.jpeg_segments(data),
-        lambda: (metadata.chunk_block(data, b"eXIf", 0), metadata.png_profile(data), nothing),
-        lambda: (metadata.chunk_block(data, b"EXIF", 4), metadata.webp_profile(data), nothing),
+        lambda: headers.jpeg_segments(data),
+        lambda: (headers.chunk_block(data, b"eXIf", 0), headers.png_profile(data), nothing),
+        lambda: (headers.chunk_block(data, b"EXIF", 4), headers.webp_profile(data), nothing),
         lambda: (nothing, nothing, nothing),
     ]
     exif, icc, scan = tf.switch_case(tf.minimum(reader, len(finders) - 1), finders)
-    orientation = metadata.orientation(exif)
+    orientation = headers.orientation(exif)
     size = tf.where(orientation >= 5, shape[1::-1], shape[:2])
     readers: list[Callable[[], tf.Tensor]] = [
         lambda: read_whole_jpeg(data, size, holds(scan, END_OF_JPEG)),
@@ -88,7 +88,7 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
     pixels = tf.cond(
         profile.converts, lambda: resize(colour.to_srgb(flat, profile), size), lambda: flat
     )
-    return _finished(metadata.upright(pixels, orientation), shape)
+    return _finished(headers.upright(pixels, orientation), shape)
 
 
 def shortest_decoder(files: Sequence[bytes]) -> Decoder:

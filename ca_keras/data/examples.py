@@ -14,7 +14,7 @@ from ca_keras.data import arrays, held, images, notices, streams
 from ca_keras.data.arrays import Column
 from ca_keras.data.contexts import Context, encode, group_rows
 from ca_keras.data.decoding import Shape
-from ca_keras.data.parts import PARTS
+from ca_keras.data.split_names import PARTS
 from ca_keras.errors import InputError, log, some
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ca_keras.data import images, notices
 from ca_keras.data.contexts import as_name
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import part_named, ready_made
+from ca_keras.data.split_names import part_named, ready_made
 from ca_keras.errors import InputError, log, some
 
 # What operating systems, archivers, tools and network drives leave behind. It is nobody's data.

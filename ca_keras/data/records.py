@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from ca_keras import files
 from ca_keras.data import folders, images, notices, spooling
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import ready_made
+from ca_keras.data.split_names import ready_made
 from ca_keras.errors import InputError, log, some
 
 SUFFIXES = frozenset({".tfrecord", ".tfrecords", ".gz"})

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import PARTS
+from ca_keras.data.split_names import PARTS
 from ca_keras.errors import ShortageError, log, require_choice, some
 
 _SHARE_HELD_OUT = 0.15

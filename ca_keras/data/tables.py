@@ -12,8 +12,8 @@ import numpy as np
 
 from ca_keras.data import boxes, encoded
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import PARTS, part_named
 from ca_keras.data.sheets import Sheet, are_meant_as_numbers, key
+from ca_keras.data.split_names import PARTS, part_named
 from ca_keras.errors import InputError, log, some
 
 _MISSING = {"", "na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "unknown", "-", "–", "—", "?"}

@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin
 from ca_keras.data import colour, decoding
 from ca_keras.data.decoding import END_OF_JPEG, MAX_JPEG_PIXELS, MAX_PIXELS
 from ca_keras.data.encoded import Box
-from ca_keras.data.metadata import MOST_PACKED_BYTES
+from ca_keras.data.headers import MOST_PACKED_BYTES
 
 _JPEG, _GIF = b"\xff\xd8\xff", b"GIF8"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import PARTS
+from ca_keras.data.split_names import PARTS
 from ca_keras.datasets.source import PHOTOS, locate
 
 PRESET = PHOTOS

@@ -8,7 +8,7 @@ import numpy as np
 
 from ca_keras.data import folders
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import PARTS
+from ca_keras.data.split_names import PARTS
 from ca_keras.datasets.source import PHOTOS, locate
 from ca_keras.errors import InputError, some
 

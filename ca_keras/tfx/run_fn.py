@@ -47,6 +47,8 @@ class _Config:
     context: str | Sequence[str] = ()
     support: str | Sequence[str] | None = None
     support_per_class: int = 20
+    calibration: str | Sequence[str] | None = None
+    precision: float | None = None
     top_k: int = 5
 
     @property
@@ -75,6 +77,8 @@ def tfx_run_fn(fn_args: Any) -> None:
             a learner is adapted to them.
         support_per_class: Without `support`, a learner is adapted to this many training examples
             of each class. By default 20.
+        calibration, precision: Held-back examples, in the same forms, and what `Catalog.calibrate`
+            asks of them. Without these or a calibrated `base_model`, a catalogue accepts nothing.
         top_k: How many classes an answer lists. By default 5.
     """
     given = {name: value for name, value in vars(fn_args).items() if value}
@@ -119,6 +123,8 @@ def _config(given: dict[str, Any]) -> _Config:
     require_at_least(1, top_k=config.top_k, support_per_class=config.support_per_class)
     if "support_per_class" in given and (config.support or config.method == "catalog"):
         log.warning("Passed over support_per_class, which is for a learner without support.")
+    if (config.calibration or config.precision) and config.method != "catalog":
+        log.warning("Passed over calibration and precision, which are for a catalogue.")
     return config
 
 
@@ -132,6 +138,11 @@ def _catalogue(
         catalog = Catalog.build(examples, folder, **config.settings)
     if support is not None:
         catalog.add(support, **config.skipping)
+    if config.calibration or config.precision:
+        held_back = (
+            config.read(config.calibration, with_context=False) if config.calibration else None
+        )
+        catalog.calibrate(held_back, config.precision, **config.skipping)
     return catalog
 
 

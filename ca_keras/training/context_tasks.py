@@ -3,7 +3,7 @@
 import numpy as np
 
 from ca_keras.data.examples import Examples
-from ca_keras.data.parts import PARTS
+from ca_keras.data.split_names import PARTS
 from ca_keras.training.settings import Settings
 
 _MOST_WAYS = 50

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms, ImageOps
 
-from ca_keras.data import decoding, images, metadata, transcoding
+from ca_keras.data import decoding, headers, images, transcoding
 from tests.data.profiles import (
     ADOBE,
     DISPLAY_P3,
@@ -341,7 +341,7 @@ def test_a_file_past_the_size_limit_is_not_read(tmp_path):
 
 def test_the_exif_reader_survives_any_damage():
     read = tf.function(
-        lambda data: metadata.orientation(metadata.jpeg_segments(data)[0]),
+        lambda data: headers.orientation(headers.jpeg_segments(data)[0]),
         input_signature=[tf.TensorSpec([], tf.string)],
         autograph=False,
     )

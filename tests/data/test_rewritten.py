@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import ca_keras as ca
-from ca_keras.data import products, sheets, tables
+from ca_keras.data import folder_labels, sheets, tables
 from tests.data.forms import folder, manifest, seen, sheet, table
 
 
@@ -203,9 +203,9 @@ def test_folders_give_a_catalogue_each_product_once(case):
     examples = folder(*(f"{place}/1.png" for place in places.split()))
     if isinstance(expected, str):
         with pytest.raises(ca.InputError, match=expected):
-            products.as_products(examples, **catalogue)
+            folder_labels.as_products(examples, **catalogue)
         return
-    found = products.as_products(examples, **catalogue)
+    found = folder_labels.as_products(examples, **catalogue)
     levels = found.main_context.levels if found.contexts else ()
     assert (" ".join(found.class_names), " ".join(levels)) == expected
     for path, label in zip(found.files, seen(found)["labels"], strict=True):
@@ -214,5 +214,5 @@ def test_folders_give_a_catalogue_each_product_once(case):
 
 def test_a_manifests_labels_are_kept_as_given(caplog):
     examples = manifest("path,label,context\n1.png,stock/tea,stock\n2.png,apple,shop\n")
-    assert products.as_products(examples, ["fruit/apple"]) is examples
+    assert folder_labels.as_products(examples, ["fruit/apple"]) is examples
     assert "apple as fruit/apple" in caplog.text

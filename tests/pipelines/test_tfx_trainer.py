@@ -42,6 +42,8 @@ def test_a_catalogue_grows_from_its_base_and_names_what_it_passes_over(
     first = call("first", examples.take(examples.labels < 3), config, base_model=str(photos))
     assert "this Trainer did not make" in caplog.text
     ca.write_records(examples.take(examples.rows[-12::2]), tmp_path / "eval.tfrecord")
+    helpers.write_folder(helpers.patterns(3, 9, noise=20), tmp_path / "held_back")
+    config |= {"calibration": str(tmp_path / "held_back"), "precision": 0.7}
     unused = {"train_steps": 5, "eval_steps": 5, "transform_graph_path": "graph"}
     second = call(
         "second",
@@ -53,6 +55,7 @@ def test_a_catalogue_grows_from_its_base_and_names_what_it_passes_over(
     )
     counts = [list(ca.Catalog(m / "Format-CaKeras").products().values()) for m in (first, second)]
     assert counts == [[6] * 3, [6] * 3 + [3] * 2]
+    assert ca.Catalog(second / "Format-CaKeras").calibration()["photos"] == 27
     assert all(f"Passed over {name}" in caplog.text for name in unused)
     assert "custom_config: topk" in caplog.text
     found = json.loads((second / "logs" / "evaluation.json").read_text())
