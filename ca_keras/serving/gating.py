@@ -115,8 +115,10 @@ class Gate:
         if (described["classes"] is None) != (targets is not None):
             raise InputError("It is another kind of model, so check --to.")
         rows = predicting.predict(version, self._examples, top_k=1)
+        invalid = (row for row in rows if not row["valid"])
+        unread = [f"{row['input']} ({row.get('error', 'no answer')})" for row in invalid]
         # An earlier classifier is simply wrong about a file that only the new one can read.
-        if not new_classes and (unread := [row["input"] for row in rows if not row["valid"]]):
+        if unread and not new_classes:
             raise InputError(f"The gate cannot read {some(unread)}. Mend them, or take them out.")
         if targets is not None:
             values = np.array([row["value"] for row in rows])

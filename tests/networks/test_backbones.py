@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import ca_keras as ca
 from ca_keras.networks import backbones, colours, parts, pretrained, scaling
+from ca_keras.serving import models
 from tests import checkpoints, helpers
 
 
@@ -105,6 +106,14 @@ def test_named_weights_are_pinned_and_credited_in_every_copy(siglip, tmp_path, m
     assert (held["licence"], len(held["revision"])) == ("Apache-2.0", 40)
     assert held["revision"] == asked[0]["revision"]
     assert not pretrained.held_by(helpers.backbone())
+
+
+def test_an_export_names_the_weights_that_it_holds(photos, tmp_path):
+    backbone = helpers.backbone(pretrained.credit("resnet18"))
+    catalog = ca.Catalog.build(ca.read_examples(photos / "c0"), tmp_path, backbone=backbone)
+    for model in (catalog, ca.Predictor(keras.Sequential([keras.Input((16, 16, 3)), backbone]))):
+        [held] = models.answering(model, 1).described["pretrained"]
+        assert (held["source"], held["licence"]) == ("timm/resnet18.a1_in1k", "Apache-2.0")
 
 
 @pytest.mark.parametrize("member", ["config.json", "model.weights.h5"])

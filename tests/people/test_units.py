@@ -121,6 +121,11 @@ DOUBTS = {
 }
 
 
+def test_inspect_names_a_part_of_the_plan_that_would_do_nothing(photos):
+    flags = "--picture=", "--ways=3", "--train_ways=4", "--swap_context=1"
+    assert "Swapping has no effect" in str(helpers.cli("inspect", f"--data={photos}", *flags))
+
+
 @pytest.mark.parametrize("case", DOUBTS)
 def test_inspect_has_the_doubts_of_train(case, tmp_path):
     (change, said), arrays = DOUBTS[case], wearers.arrays()
