@@ -44,8 +44,8 @@ def as_store(inputs: Any) -> tuple[np.ndarray, tuple[str, ...]]:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError as error:
         raise InputError("The inputs differ in shape. Cut or pad them to one.") from error
-    if array.dtype != np.uint8 and not isinstance(array, np.memmap):
-        array = finite(array, "input")
+    if array.dtype != np.uint8:
+        array = (_bounded if isinstance(array, np.memmap) else finite)(array, "input")
     return array[:, None] if array.ndim == 1 else held.as_pixels(array), ()
 
 
@@ -119,8 +119,12 @@ def finite(values: Any, what: str) -> np.ndarray:
         array = np.asarray(values, np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(f"Each {what} must be numbers, of one shape ({error}).") from error
-    if not -LARGEST <= array.min(initial=0) <= array.max(initial=0) <= LARGEST:
-        row = np.argwhere(~(np.abs(array) <= LARGEST))[0, 0]
+    return _bounded(array, what)
+
+
+def _bounded(array: np.ndarray, what: str) -> np.ndarray:
+    if not -LARGEST <= float(array.min(initial=0)) <= float(array.max(initial=0)) <= LARGEST:
+        row = np.argwhere(~(np.abs(array) <= np.float32(LARGEST)))[0, 0]
         raise InputError(
             f"The {what} of example {row} is NaN or infinite, or beyond {LARGEST:g}. "
             "Fill it in or drop it."

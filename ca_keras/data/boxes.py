@@ -143,6 +143,6 @@ def _doubt(corners: np.ndarray, sizes: np.ndarray) -> str:
 
 def _size(path: str) -> tuple[float, float]:
     try:
-        return transcoding.upright_size(encoded.identity(path))
+        return transcoding.upright_size(encoded.stored(path).data)
     except OSError:
         return np.nan, np.nan

@@ -75,12 +75,6 @@ def stored(image: Encoded) -> Read:
         return Read(file.read(), _box_of(image))
 
 
-def identity(image: Encoded) -> bytes:
-    """The file's own bytes and any box, which tell inputs apart without decoding them."""
-    data, box = stored(image)
-    return data + boxed("", box).encode() if box else data
-
-
 def digest(photo: Encoded | np.ndarray) -> bytes:
     """16 bytes that stand for a photo's content. Empty for a file that cannot be opened."""
     return next(read_each([photo]))[0]

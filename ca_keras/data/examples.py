@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.data import arrays, held, images, notices, streams
+from ca_keras.data import arrays, encoded, held, images, notices, streams
 from ca_keras.data.arrays import Column
 from ca_keras.data.contexts import Context, encode, group_rows
 from ca_keras.data.decoding import Shape
@@ -176,7 +176,7 @@ class Examples:
         return self.is_encoded or (self.store.dtype == np.uint8 and self.store.ndim == 4)
 
     @property
-    def files(self) -> list[images.Encoded]:
+    def files(self) -> list[encoded.Encoded]:
         """The image files of examples that are still encoded."""
         return list(self.store[self.rows])
 
@@ -266,7 +266,7 @@ class Examples:
         return self.with_inputs(np.array([held.as_file(self.store[r]) for r in self.rows], object))
 
     def without(
-        self, problems: dict[int, str], files: Sequence[images.Encoded], allowed: bool
+        self, problems: dict[int, str], files: Sequence[encoded.Encoded], allowed: bool
     ) -> Examples:
         """Drops the unreadable rows if that is allowed, and otherwise names them in an error."""
         if not problems:

@@ -11,12 +11,7 @@ import tensorflow as tf
 from ca_keras import progress
 from ca_keras.data import decoding, encoded, spooling, transcoding
 from ca_keras.data.decoding import Shape
-from ca_keras.data.encoded import Encoded as Encoded
-from ca_keras.data.encoded import as_encoded as as_encoded
-from ca_keras.data.encoded import boxed as boxed
-from ca_keras.data.encoded import file_of as file_of
-from ca_keras.data.encoded import identity as identity
-from ca_keras.data.encoded import is_file as is_file
+from ca_keras.data.encoded import Encoded
 from ca_keras.errors import InputError, some
 
 # Decoded pixels beyond this many bytes are kept in a temporary file and paged in as needed.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ca_keras.data import images
+from ca_keras.data import encoded, images
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, ShortageError, log, some
 from ca_keras.evaluation import pictures
@@ -95,7 +95,7 @@ def _counts(names: tuple[str, ...], codes: np.ndarray) -> dict[str, int]:
     return dict(zip(names, counts.tolist(), strict=True))
 
 
-def _repeats(pixels: np.ndarray, rows: np.ndarray, paths: list[images.Encoded]) -> list[str]:
+def _repeats(pixels: np.ndarray, rows: np.ndarray, paths: list[encoded.Encoded]) -> list[str]:
     first: dict[bytes, int] = {}
     pairs = [
         f"{images.describe(paths[earlier], earlier)} = {images.describe(paths[row], row)}"

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import ca_keras as ca
 from ca_keras.data import limits
@@ -56,6 +57,13 @@ def test_as_support_they_are_refused_by_name(case, personal_run):
         personal_run.adapt(
             ca.Examples.from_arrays([*SIGNALS, signal], ["run", "sit"] * 3 + ["run"])
         )
+
+
+@pytest.mark.parametrize("case", HUGE)
+def test_a_dataset_with_a_huge_number_is_refused_by_name(case):
+    rows = tf.data.Dataset.from_tensor_slices(([SIGNALS[0], HUGE[case][0]], ["run", "sit"]))
+    with pytest.raises(ca.InputError, match="example 1 is NaN"):
+        ca.Examples.from_dataset(rows)
 
 
 def test_a_profile_refuses_them_or_leaves_them_out(export):
