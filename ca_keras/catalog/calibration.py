@@ -57,10 +57,11 @@ def calibrate(stored: Store, pipeline: Pipeline, precision: float) -> Calibratio
     except ShortageError as error:
         return found._replace(outdated=True, failure=str(error), mistakes=mistakes)
     products = numbered(list(stored.products.ids()), [photo.label for photo in photos])
-    arrays = (
-        np.array([getattr(photo, key) for photo in photos]) for key in ("features", "patches")
+    features, patches = (
+        np.array([p.features for p in photos]),
+        np.array([p.patches for p in photos]),
     )
-    answers = answered(pipeline, *arrays, products)
+    answers = answered(pipeline, features, patches, products)
     found, confidence = fitted(pipeline.confidence, answers, precision, list(mistakes.values()))
     wrong = np.flatnonzero(~answers.is_right)
     mistakes |= {photos[row].digest.hex(): float(confidence[row]) for row in wrong}

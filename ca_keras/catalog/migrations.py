@@ -6,6 +6,7 @@ file stays as it lies. The first edit stores them, with the edits that `undo` ca
 
 import json
 import sqlite3
+from typing import Any
 
 import numpy as np
 
@@ -121,7 +122,7 @@ def _calibration(entries: str | None) -> str | None:
     return json.dumps({"confidence": _confidence(**old.pop("judge")), **old})
 
 
-def _confidence(member: list[float], right: list[float], cut: list[float]) -> dict[str, float]:
+def _confidence(member: Any, right: Any, cut: Any) -> dict[str, float]:
     named = {"known/threshold": float(cut[0])}
     for model, weights in (("known", member), ("right", right)):
         pairs = zip((*_FEATURES, "bias"), weights, strict=True)

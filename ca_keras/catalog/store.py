@@ -29,7 +29,8 @@ class Store:
         patches = np.empty((total, *(layout.patches if with_patches else (0, 0))), np.uint8)
         (contexts, paths), ids = np.empty((2, total), object), np.empty(total, int)
         starts = np.cumsum([0, *counts.values()]).tolist()
-        next_rows, shared = dict(zip(self.products.ids().values(), starts, strict=False)), {}
+        next_rows = dict(zip(self.products.ids().values(), starts, strict=False))
+        shared = dict[str, str]()  # One object for each context.
         columns = "id, product, path, context, embedding, " + ("patches" if with_patches else "x''")
         for number, product, path, context, vector, bits in self._sql.execute(
             f"SELECT {columns} FROM photos ORDER BY id"

@@ -146,10 +146,11 @@ def _shares_and_balance(
     groups = np.unique([evidence.truth, evidence.domains, has_near], axis=1, return_inverse=True)[1]
     start = balance and balance._replace(lead=lead)
     shares, balance = _descend(evidence, regression.evenly(groups), shares, start, is_shown)
-    for domain in np.flatnonzero(~is_shown) if balance else ():
-        asked = (evidence.domains == domain) & has_near
-        scores = np.asarray(evidence.of_photos(shares, balance))
-        balance.handicap[domain] = _blind_handicap(evidence, scores, asked)
+    for domain in (0, 1):
+        if balance and not is_shown[domain]:
+            asked = (evidence.domains == domain) & has_near
+            scores = np.asarray(evidence.of_photos(shares, balance))
+            balance.handicap[domain] = _blind_handicap(evidence, scores, asked)
     return shares, balance
 
 
@@ -170,7 +171,7 @@ def _descend(
         "handicap": (2, (-3, SHARPNESS)),
         "shares": (len(shares), (-4, 4)),
     }
-    importance, free = np.float32(importance / importance.sum()), is_free.astype(np.float32)
+    importance, free = (importance / importance.sum()).astype("f4"), is_free.astype(np.float32)
 
     def at(point: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor, Balance | None]:
         own = dict(zip(moves, tf.split(point, [size for size, _ in moves.values()]), strict=True))
