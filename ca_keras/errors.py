@@ -28,17 +28,23 @@ class ShortageError(InputError):
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Drops the notices of something that is only being tried."""
+def quietly(least: int = logging.NOTSET) -> Iterator[list[str]]:
+    """Keeps notices from the level `least` up out of the log. Yields a list with each of them once.
 
-    def drop(_: logging.LogRecord) -> bool:
-        return False
+    That serves what is only being tried, and a command that prints them in its own way.
+    """
+    found: list[str] = []
 
-    log.addFilter(drop)
+    def passes(record: logging.LogRecord) -> bool:
+        if record.levelno >= least and record.getMessage() not in found:
+            found.append(record.getMessage())
+        return record.levelno < least
+
+    log.filters.insert(0, passes)  # Of nested blocks, the innermost takes a notice.
     try:
-        yield
+        yield found
     finally:
-        log.removeFilter(drop)
+        log.removeFilter(passes)
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

@@ -8,7 +8,6 @@ import ca_keras as ca
 from ca_keras import choices, files
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
-from ca_keras.data import notices
 from ca_keras.errors import InputError, some
 
 
@@ -55,8 +54,7 @@ def _run(values: Flags, _: list[str]) -> Result:
 
 def _support(values: Flags, run: ca.Run) -> ca.Examples | None:
     if not values.support:
-        given = {name: values[name].present for name in data_flags.NAMING}
-        notices.unused_flags("a run without --support", **given)
+        data_flags.name_unused(values, "a run without --support")
         return None
     reading, keys = run.description.reading, run.description.keys
     try:  # With the column that told the run's tasks apart, to notice rows of several.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from absl import flags
@@ -77,3 +77,8 @@ def read(
     if not (examples.is_encoded or meets_limits):
         notices.unused_flags("arrays and tables", skip_unreadable=given.get("skip_unreadable"))
     return examples
+
+
+def name_unused(values: Flags, source: str, names: Iterable[str] = NAMING) -> None:
+    """Names those of the flags that were given, where no data is read."""
+    notices.unused_flags(source, **{name: values[name].present for name in names})

@@ -6,7 +6,6 @@ import ca_keras as ca
 from ca_keras import choices
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, require
-from ca_keras.errors import log
 
 _NUMBERS = {
     "ways": "Classes in an episode. By default the run's.",
@@ -38,12 +37,11 @@ def _run(values: Flags, _: list[str]) -> Result:
     from ca_keras.evaluation import baseline_scores
 
     run = ca.Run(values.run, values.checkpoint)
-    is_other = values.data or values.dataset
-    reading, keys = run.description.reading, run.description.keys
-    examples = data_flags.read(values, values.data, reading, keys) if is_other else None
-    for name in () if is_other else data_flags.NAMING:
-        if values[name].present:
-            log.warning("--%s has no effect: the run's own test split is scored.", name)
+    examples, stored = None, run.description
+    if values.data or values.dataset:
+        examples = data_flags.read(values, values.data, stored.reading, stored.keys)
+    else:
+        data_flags.name_unused(values, "the run's own test split")
     names = ("episodes", "skip_unreadable", "baselines", "across_contexts", *_NUMBERS, *_SWITCHES)
     score = ca.evaluate(run, examples, **{name: getattr(values, name) for name in names})
     return Result(score.as_dict(), baseline_scores.lines(score))

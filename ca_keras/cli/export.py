@@ -6,7 +6,6 @@ import ca_keras as ca
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
 from ca_keras.cli.predict import UNCALIBRATED
-from ca_keras.data import notices
 from ca_keras.errors import log
 
 
@@ -32,7 +31,7 @@ def _run(values: Flags, _: list[str]) -> Result:
     gate = None if values.gate is None else data_flags.read(values, values.gate)
     if gate is None:
         reading = {*data_flags.NAMING, "same_classes"} - {"image_key"}
-        notices.unused_flags("an export without --gate", **{n: values[n].present for n in reading})
+        data_flags.name_unused(values, "an export without --gate", sorted(reading))
     names = "top_k", "image_key", "with_paths", "gate_tolerance"
     options = {name: getattr(values, name) for name in names}
     done = ca.export(values.model, values.to, gate=gate, **options)

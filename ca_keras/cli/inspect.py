@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ca_keras import files
 from ca_keras.cli import data_flags, training_flags
 from ca_keras.cli.command import Command, Flags, Result
 from ca_keras.data import encoded, notices
-from ca_keras.errors import log, some
+from ca_keras.errors import log, quietly, some
 
 
 def _define(values: Flags) -> None:
@@ -25,7 +26,7 @@ def _define(values: Flags) -> None:
 def _run(values: Flags, _: list[str]) -> Result:
     from ca_keras.evaluation.inspecting import inspect
 
-    with notices.collected() as noticed:
+    with quietly(logging.WARNING) as noticed:
         examples = data_flags.read(values, values.data)
         picture = _picture(values, examples)
         found = inspect(examples, picture, training_flags.settings(values))

@@ -1,9 +1,7 @@
 """Input is used or named: each thing that a reader passes over gets one warning in the log."""
 
-import contextlib
-import logging
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ca_keras.errors import log, some
 
@@ -30,32 +28,3 @@ def near_twins(names: Sequence[str], what: str) -> None:
         log.warning(
             "Taken as different %s: %s. If they are one, spell them alike.", what, some(twins, 3)
         )
-
-
-class _Collector(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.found: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self.found:
-            self.found.append(record.getMessage())
-
-
-@contextlib.contextmanager
-def collected() -> Iterator[list[str]]:
-    """Yields a list that takes the log's warnings, each once, in place of its own handlers."""
-
-    def is_minor(record: logging.LogRecord) -> bool:
-        return record.levelno < logging.WARNING
-
-    handlers, collector = list(log.handlers), _Collector()
-    for handler in handlers:
-        handler.addFilter(is_minor)
-    log.addHandler(collector)
-    try:
-        yield collector.found
-    finally:
-        log.removeHandler(collector)
-        for handler in handlers:
-            handler.removeFilter(is_minor)

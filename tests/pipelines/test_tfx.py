@@ -1,13 +1,14 @@
 """The real pipeline on real photos. `make tfx` runs this file in an environment that has TFX."""
 
 import json
+import logging
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.data import notices
+from ca_keras.errors import quietly
 from tests import helpers
 
 pytest.importorskip("tfx")
@@ -44,7 +45,7 @@ class Outcome:
 
     def __init__(self, root, config, gate, **options):
         pipeline = tfx_pipeline.create(root / "records", root, config, gate, **options)
-        with notices.collected() as self.warnings:
+        with quietly(logging.WARNING) as self.warnings:
             tfx_pipeline.tfx.orchestration.LocalDagRunner().run(pipeline)
         self.model, self.logs, blessing, self.evaluation, self.inferred = (
             tfx_pipeline.newest(root, output)
