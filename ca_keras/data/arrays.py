@@ -39,7 +39,7 @@ def as_store(inputs: Any) -> tuple[np.ndarray, tuple[str, ...]]:
                 raise InputError(
                     f"The input of example {row} is no image file. Fill it in or drop it."
                 )
-        return np.array(list(map(held.as_file, values)), object), ()
+        return held.as_files(values), ()
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError as error:

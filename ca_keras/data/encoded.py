@@ -35,19 +35,9 @@ Encoded = str | bytes | Spooled | Read
 """An image file's content or path. A path that ends in `#xywh=X,Y,W,H` means that box in it."""
 
 
-def is_file(value: object) -> bool:
-    """Whether an input is an image file, by path or by content, rather than numbers."""
-    return isinstance(value, Encoded | os.PathLike)
-
-
 def is_web_address(path: str) -> bool:
     """Whether a path is a URL, even after `Path` has dropped one of its slashes."""
     return bool(re.match("(https?|s?ftp|gs|s3):/", path, re.IGNORECASE))
-
-
-def as_encoded(image: Encoded | os.PathLike[str]) -> Encoded:
-    """A path as plain text. Content stays as it is."""
-    return image if isinstance(image, bytes | Spooled | Read) else str(image)
 
 
 def boxed(path: str, box: Box) -> str:

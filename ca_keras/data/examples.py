@@ -263,7 +263,7 @@ class Examples:
         rows = (self.store[row] for row in self.rows)
         if self.input_shape == tuple(shape) and all(map(held.is_model_input, rows)):
             return self
-        return self.with_inputs(np.array([held.as_file(self.store[r]) for r in self.rows], object))
+        return self.with_inputs(held.as_files(self.store[row] for row in self.rows))
 
     def without(
         self, problems: dict[int, str], files: Sequence[encoded.Encoded], allowed: bool

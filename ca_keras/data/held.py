@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ _DARK = 16
 
 def is_picture(item: object) -> bool:
     """Whether an input is an image file in any form, or a PIL image, rather than numbers."""
-    is_held = isinstance(item, bytearray | memoryview | Image.Image)
-    return is_held or callable(getattr(item, "read", None)) or encoded.is_file(item)
+    kinds = encoded.Encoded | os.PathLike | bytearray | memoryview | Image.Image
+    return isinstance(item, kinds) or callable(getattr(item, "read", None))
 
 
 def are_crops(items: Any) -> bool:
@@ -41,8 +42,10 @@ def are_crops(items: Any) -> bool:
 def as_file(item: Any) -> encoded.Encoded:
     """Any picture as an image file. One that cannot be had is a file that says why when read."""
     try:
-        if encoded.is_file(item):
-            return encoded.as_encoded(item)
+        if isinstance(item, str | os.PathLike):
+            return str(item)
+        if isinstance(item, encoded.Encoded):
+            return item
         if isinstance(item, bytearray | memoryview):
             return bytes(item)
         if hasattr(item, "read"):  # FastAPI's own read() is a coroutine.
@@ -50,6 +53,11 @@ def as_file(item: Any) -> encoded.Encoded:
         return _saved(item if isinstance(item, Image.Image) else _image(np.asarray(item)))
     except (OSError, ValueError) as error:
         return encoded.Refused(str(error).encode(errors="replace"))
+
+
+def as_files(items: Iterable[Any]) -> np.ndarray:
+    """`as_file` of each, as an array of objects."""
+    return np.array(list(map(as_file, items)), object)
 
 
 def as_unit(rows: tf.Tensor) -> tf.Tensor:

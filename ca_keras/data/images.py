@@ -18,7 +18,7 @@ from ca_keras.errors import InputError, some
 MEMORY_BUDGET = 2**30
 FORMATS = "JPEG, PNG, BMP, GIF, WebP, TIFF, HEIC or AVIF"
 SUFFIXES = decoding.SUFFIXES | {".tif", ".tiff", ".heic", ".heif", ".hif", ".avif"}
-_CHUNK_FILES, _CHUNK_BYTES = 256, 2**25
+BYTES_IN_A_BATCH = 2**25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,30 +42,33 @@ def describe(image: Encoded, index: int) -> str:
     return image if isinstance(image, str) else f"record {index + 1}"
 
 
-def decode_each(images: Iterable[Encoded], shape: Shape) -> Iterator[np.ndarray | Unreadable]:
-    """Yields each image's `uint8` pixels in order, holding only a few at a time."""
-    for chunk in _chunks(images):
-        data = [b"" if isinstance(item, Unreadable) else item for item in chunk]
-        decode = _for_batches(decoding.shortest_decoder(data), tuple(shape))
-        pixels, valid = (result.numpy() for result in decode(tf.constant(data)))
-        for item, image, is_valid in zip(chunk, pixels, valid, strict=True):
-            yield image if is_valid else _diagnosis(item)
-
-
-def _chunks(images: Iterable[Encoded]) -> Iterator[list[bytes | Unreadable]]:
-    chunk: list[bytes | Unreadable] = []
-    size = 0
+def batches(
+    images: Iterable[Encoded], size: int = 256, most_bytes: float = BYTES_IN_A_BATCH
+) -> Iterator[tuple[np.ndarray, list[str]]]:
+    """The `content` of a few images at a time. One that has none is empty, and has a reason."""
+    contents: list[bytes] = []
+    reasons: list[str] = []
     for image in images:
         try:
-            chunk.append(data := content(image))
-            size += len(data)
+            data, reason = content(image), ""
         except OSError as error:
-            chunk.append(Unreadable(error.strerror or str(error)))
-        if len(chunk) == _CHUNK_FILES or size > _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+            data, reason = b"", error.strerror or str(error)
+        contents.append(data)
+        reasons.append(reason)
+        if len(contents) == size or sum(map(len, contents)) > most_bytes:
+            yield np.array(contents, object), reasons
+            contents, reasons = [], []
+    if contents:
+        yield np.array(contents, object), reasons
+
+
+def decode_each(images: Iterable[Encoded], shape: Shape) -> Iterator[np.ndarray | Unreadable]:
+    """Yields each image's `uint8` pixels in order, holding only a few at a time."""
+    for files, reasons in batches(images):
+        decode = _for_batches(decoding.shortest_decoder(files.tolist()), tuple(shape))
+        pixels, valid = (result.numpy() for result in decode(tf.constant(files)))
+        for data, reason, image, is_valid in zip(files, reasons, pixels, valid, strict=True):
+            yield image if is_valid else Unreadable(reason or _diagnosis(data))
 
 
 @functools.cache
@@ -79,16 +82,14 @@ def _for_batches(
     )
 
 
-def _diagnosis(item: bytes | Unreadable) -> Unreadable:
+def _diagnosis(data: bytes) -> str:
     """Decodes a failed image by itself, to hear the decoder's reason."""
-    if isinstance(item, Unreadable):
-        return item
     try:
-        decoding.decode_image(tf.constant(item), (8, 8, 3))
+        decoding.decode_image(tf.constant(data), (8, 8, 3))
     except tf.errors.OpError as error:
         if ours := re.search(r"assertion failed: \[(it .*?)\]", error.message):
-            return Unreadable(ours[1].replace(decoding.FORMATS, FORMATS))
-    return Unreadable("it is damaged or cut short")
+            return ours[1].replace(decoding.FORMATS, FORMATS)
+    return "it is damaged or cut short"
 
 
 def decode_all(images: Sequence[Encoded], shape: Shape) -> tuple[np.ndarray, dict[int, str]]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from ca_keras import files
@@ -20,7 +19,6 @@ from ca_keras.serving.served import Served
 Picture = files.PathLike | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray
 Inputs = Picture | Sequence[Picture] | Examples
 Values = np.ndarray | list[Encoded]
-_BYTES_IN_A_BATCH = 2**25
 
 
 def gathered(
@@ -74,42 +72,19 @@ def batches(
     A file is sent as it is. Only a box, or a format that no server reads, is made into a PNG.
     Unless `is_split` is false, large files make smaller batches.
     """
-    if isinstance(values, np.ndarray):
-        for rows in (values[start : start + size] for start in range(0, len(values), size)):
-            if model.takes_images:
-                rows = held.scaled(rows)
-                unfit = dict.fromkeys(
-                    np.flatnonzero(np.isnan(rows).any((1, 2, 3))).tolist(), held.OTHER_SCALE
-                )
-            else:
-                rows, known = as_model_inputs(rows), limits.Limits.read(model.described)
-                unfit = limits.problems(known, rows, model.described["columns"])
-            rows[list(unfit)] = np.nan  # Every export calls such a row invalid.
-            yield rows, [unfit.get(row, "") for row in range(len(rows))]
+    if not isinstance(values, np.ndarray):
+        yield from images.batches(values, size, images.BYTES_IN_A_BATCH if is_split else np.inf)
         return
-    contents, errors = [], []
-    for count, image in enumerate(values, 1):
-        try:
-            content, error = images.content(image), ""
-        except OSError as failure:
-            content, error = b"", failure.strerror or str(failure)
-        contents.append(content)
-        errors.append(error)
-        is_large = is_split and sum(map(len, contents)) > _BYTES_IN_A_BATCH
-        if is_large or len(contents) == size or count == len(values):
-            yield np.array(contents, object), errors
-            contents, errors = [], []
-
-
-def as_files(rows: np.ndarray) -> np.ndarray:
-    """A batch for a signature that takes only files. Pixels become PNGs, or empty if not finite."""
-    if rows.dtype == object:
-        return rows
-    found = np.full(len(rows), b"", object)
-    for row in np.flatnonzero(np.isfinite(rows).all(axis=(1, 2, 3))):
-        pixels = np.rint(255 * rows[row].clip(0, 1)).astype(np.uint8)
-        found[row] = tf.io.encode_png(pixels, compression=0).numpy()
-    return found
+    for rows in (values[start : start + size] for start in range(0, len(values), size)):
+        if model.takes_images:
+            rows = held.scaled(rows)
+            unscaled = np.flatnonzero(np.isnan(rows).any((1, 2, 3))).tolist()
+            unfit = dict.fromkeys(unscaled, held.OTHER_SCALE)
+        else:
+            rows, known = as_model_inputs(rows), limits.Limits.read(model.described)
+            unfit = limits.problems(known, rows, model.described["columns"])
+        rows[list(unfit)] = np.nan  # Every export calls such a row invalid.
+        yield rows, [unfit.get(row, "") for row in range(len(rows))]
 
 
 def _images(item: Any) -> Sequence[Encoded]:

@@ -7,10 +7,10 @@ from typing import TypedDict
 import numpy as np
 
 from ca_keras import files
-from ca_keras.data import images, limits
+from ca_keras.data import held, images, limits
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, some
-from ca_keras.serving import inputs, models, served
+from ca_keras.serving import models, served
 from ca_keras.serving.of_predictor import MOST_PHOTOS
 from ca_keras.serving.served import Answers, Served
 
@@ -94,7 +94,7 @@ def asker(export: Served, profile: Profile) -> Callable[[np.ndarray], Answers]:
 
 
 def _request(export: Served, rows: np.ndarray) -> dict[str, np.ndarray]:
-    return {"image_bytes": inputs.as_files(rows)} if export.takes_images else {"inputs": rows}
+    return {"image_bytes": held.as_files(rows)} if export.takes_images else {"inputs": rows}
 
 
 def _width(export: Served, signature: str, name: str) -> int:

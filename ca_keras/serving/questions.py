@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ca_keras.data import held
 from ca_keras.errors import InputError, log, some
-from ca_keras.serving import inputs, of_catalog
+from ca_keras.serving import of_catalog
 from ca_keras.serving.rows import Row
 from ca_keras.serving.served import Answers, Served
 
@@ -58,7 +59,7 @@ class Question:
             return model("serve_tensor", inputs=rows)
 
         def as_items(rows: np.ndarray) -> Answers:
-            photos = np.expand_dims(inputs.as_files(rows), 0 if self.together else 1)
+            photos = np.expand_dims(held.as_files(rows), 0 if self.together else 1)
             among = np.full(len(photos), of_catalog.as_list(self.among or ()), object)
             return model("serve_views", image_bytes=photos, among=among)
 

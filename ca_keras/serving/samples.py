@@ -1,12 +1,10 @@
 """Made-up input for a model, in each of the forms that signatures take."""
 
-import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from ca_keras.data.limits import Limits
 
@@ -33,7 +31,8 @@ def made_up(
         tensor = ((1 + tensor) / 2 * limits.usual).astype(np.float32)
     row: dict[str, Any]
     if image_key:
-        default = np.array([_jpeg(tensor[0])], object)
+        grey = (255 * tensor[0, ..., :1]).astype(np.uint8)
+        default = np.array([tf.io.encode_jpeg(grey).numpy()], object)
         row = {image_key: {"bytes_list": {"value": list(default)}}}
     else:
         default, keys = tensor, columns or [TENSOR_KEY]
@@ -41,9 +40,3 @@ def made_up(
         row = {key: {"float_list": {"value": value}} for key, value in values}
     example = tf.train.Example(features={"feature": row}).SerializeToString()
     return Samples(tensor, default, np.array([example], object))
-
-
-def _jpeg(pixels: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray((255 * pixels[..., 0]).astype(np.uint8)).save(file, "JPEG")
-    return file.getvalue()
