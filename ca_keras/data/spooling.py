@@ -4,11 +4,12 @@ A write to a memory map on a full disk kills the process, so room is always clai
 """
 
 import contextlib
+import itertools
 import os
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -23,25 +24,18 @@ class Spool:
         with _needing_room():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._lock, self._size = threading.Lock(), 0
 
     def add(self, content: bytes) -> "Spooled":
         """Writes the content to disk."""
-        rest = memoryview(content)
-        with self._lock, _needing_room():
-            self._file.seek(self._size)
+        start, rest = self._file.tell(), memoryview(content)
+        with _needing_room():
             while rest:
                 rest = rest[self._file.write(rest) :]
-            self._size += len(content)
-            return Spooled(self, self._size - len(content), len(content))
+        return Spooled(self, start, len(content))
 
     def read(self, start: int, size: int) -> bytes:
-        """Reads without a memory map, whose pages would count as the process's own."""
-        if hasattr(os, "pread"):  # It shares no position with a forked process.
-            return os.pread(self._file.fileno(), size, start)
-        with self._lock:
-            self._file.seek(start)
-            return self._file.read(size)
+        """Uses no memory map, whose pages would count as the process's own, and no position."""
+        return os.pread(self._file.fileno(), size, start)
 
 
 class Spooled:
@@ -90,6 +84,17 @@ def spooled(arrays: Iterator[np.ndarray]) -> np.ndarray:
             file.write(array.tobytes())
         file.flush()
         return np.memmap(file, first.dtype, "r").reshape(-1, *first.shape)
+
+
+def as_column(values: Iterator[Any]) -> list[Spooled] | np.ndarray:
+    """A data set's inputs on disk: image files, `uint8` pixels, or other numbers as `float32`."""
+    if (first := next(values, None)) is None:
+        raise InputError("There are no examples.")
+    values = itertools.chain([first], values)
+    if isinstance(first, bytes):
+        return list(map(Spool().add, values))
+    arrays = map(np.atleast_1d, values)
+    return spooled(a if a.dtype == np.uint8 else a.astype(np.float32) for a in arrays)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """A `tf.data.Dataset`, such as Keras's image loaders give, read once into columns."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,14 +34,7 @@ def read(
                 fields[key].append(element[key])
             yield element[inputs]
 
-    each = each_input()
-    if (first := next(each, None)) is None:
-        raise InputError("There are no examples.")
-    values = itertools.chain([first], each)
-    kind = np.uint8 if specs[0].dtype == tf.uint8 else np.float32
-    numbers = (np.atleast_1d(np.asarray(value, kind)) for value in values)
-    is_encoded = isinstance(first, bytes)
-    store = list(map(spooling.Spool().add, values)) if is_encoded else spooling.spooled(numbers)
+    store = spooling.as_column(each_input())
     if label is not None:
         fields[label] = _labels(fields[label], getattr(dataset, "class_names", None))
     if isinstance(store, list):

@@ -72,7 +72,7 @@ def load(name: str, folder: Path | None, contexts: Sequence[str] = ()) -> Exampl
         if not columns[label]:
             raise InputError(f"{name} has no example with a label.")
 
-    inputs = list(map(spooling.Spool().add, each_input())) if encoded else _stacked(each_input())
+    inputs = spooling.as_column(each_input())
     if unlabelled := builder.info.splits["+".join(splits)].num_examples - len(inputs):
         log.warning("Passed over %d example(s) of %s that have no label.", unlabelled, name)
     return Examples.from_arrays(
@@ -85,8 +85,3 @@ def _named(value: Any, names: Sequence[str] | None) -> Any:
     if not names:
         return value
     return names[value] if value >= 0 else None
-
-
-def _stacked(values: Iterator[Any]) -> np.ndarray:
-    arrays = map(np.atleast_1d, values)
-    return spooling.spooled(a if a.dtype == np.uint8 else a.astype(np.float32) for a in arrays)
