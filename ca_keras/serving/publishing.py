@@ -59,8 +59,7 @@ def leftovers(to: str) -> dict[str, Listing]:
     for number, version in repository.versions(to).items():
         if not tf.io.gfile.isdir(version) or repository.is_whole(version):
             break
-        names = {name.strip("/") for name in tf.io.gfile.listdir(version)}
-        if number not in claimed and names <= _OWN_NAMES:
+        if number not in claimed and _OWN_NAMES.issuperset(repository.names_in(version)):
             found[version] = _listing(version)
     return found
 
@@ -73,8 +72,7 @@ def clear(earlier: dict[str, Listing]) -> None:
 
 
 def _listing(version: str) -> Listing:
-    paths = (posixpath.join(at, name) for at, _, own in tf.io.gfile.walk(version) for name in own)
-    return {path: tf.io.gfile.stat(path).length for path in paths}
+    return {path: tf.io.gfile.stat(path).length for path in repository.files_below(version)}
 
 
 def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
@@ -82,7 +80,7 @@ def publish(staged: Path, to: str, versioned: bool) -> tuple[str, int | None]:
     if "://" in to:
         if versioned:
             return _upload_as_next(staged, to)
-        _upload(staged, to)
+        repository.copy_tree(staged, to)
         return to, None
     for path in staged.rglob("*"):
         if path.is_file():
@@ -115,7 +113,7 @@ def _upload_as_next(staged: Path, folder: str) -> tuple[str, int]:
         number, claim = _claim_version(folder)
         target, is_whole = posixpath.join(folder, str(number)), False
         try:
-            _upload(staged, target)
+            repository.copy_tree(staged, target)
             is_whole = tf.io.gfile.exists(claim)
         except tf.errors.OpError:
             if tf.io.gfile.exists(claim):
@@ -148,8 +146,7 @@ def _claim_version(folder: str) -> tuple[int, str]:
 def _claims(folder: str) -> dict[str, int]:
     """The number that each claim's file is for."""
     folder = posixpath.join(folder, _CLAIMS)
-    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
-    found = (re.fullmatch(r"([0-9]+)-[0-9a-f]+", name) for name in names)
+    found = (re.fullmatch(r"([0-9]+)-[0-9a-f]+", name) for name in repository.names_in(folder))
     return {posixpath.join(folder, name[0]): int(name[1]) for name in found if name}
 
 
@@ -172,11 +169,3 @@ def _remove(path: str) -> bool:
             log.warning("%s is left over, and cannot be removed (%s).", path, error.message)
             return False
     return True
-
-
-def _upload(staged: Path, target: str) -> None:
-    """Copies the graph last, since Serving cannot load a folder without it."""
-    paths = (path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file())
-    for name in sorted(paths, key=lambda name: name == metadata.GRAPH):
-        tf.io.gfile.makedirs(posixpath.dirname(posixpath.join(target, name)))
-        tf.io.gfile.copy(str(staged / name), posixpath.join(target, name), overwrite=True)

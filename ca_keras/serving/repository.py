@@ -20,8 +20,7 @@ _LAST_TENSOR = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 def versions(folder: str, suffix: str = "") -> dict[int, str]:
     """The versions' paths by their numbers, highest first. A name may be like `0007`."""
-    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
-    numbers = {name.strip("/").removesuffix(suffix): name.strip("/") for name in names}
+    numbers = {name.removesuffix(suffix): name for name in names_in(folder)}
     found = {int(n): name for n, name in numbers.items() if n.isascii() and n.isdigit()}
     return {n: posixpath.join(folder, found[n]) for n in sorted(found, reverse=True)}
 
@@ -50,7 +49,7 @@ def is_whole(version: str) -> bool:
     if not _has_graph(version):
         return False
     folder = posixpath.join(version, "variables")
-    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    names = names_in(folder)
     try:
         with tf.io.gfile.GFile(posixpath.join(version, GRAPH), "rb") as file:
             graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
@@ -99,3 +98,26 @@ def pinned(folder: str) -> list[int]:
 
 def _has_graph(version: str) -> bool:
     return tf.io.gfile.exists(posixpath.join(version, GRAPH))
+
+
+def copy_tree(source: files.PathLike, target: files.PathLike) -> None:
+    """Copies a folder's visible files. Either side may be on a bucket.
+
+    A graph goes last, since Serving cannot load a folder without it.
+    """
+    for path in sorted(files_below(str(source)), key=lambda path: path.endswith(GRAPH)):
+        if not posixpath.basename(path).startswith("."):
+            copy = posixpath.join(target, path.removeprefix(str(source)).lstrip("/"))
+            tf.io.gfile.makedirs(posixpath.dirname(copy))
+            tf.io.gfile.copy(path, copy, overwrite=True)
+
+
+def files_below(folder: str) -> list[str]:
+    """The paths of the files in a folder and in its folders."""
+    return [posixpath.join(at, name) for at, _, own in tf.io.gfile.walk(folder) for name in own]
+
+
+def names_in(folder: str) -> list[str]:
+    """What a folder holds, or nothing if there is none. A bucket's folders lose their slash."""
+    names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+    return [name.strip("/") for name in names]

@@ -56,7 +56,9 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     devices = ["CPU", *["GPU"] * bool(tf.config.get_visible_devices("GPU"))]
     problems, found = [f"{warmup.FILE} is damaged."] * (recorded is None), []
     with tempfile.TemporaryDirectory() as scratch:
-        local = _local_copy(version, Path(scratch))
+        local = Path(version)
+        if "://" in version:
+            repository.copy_tree(version, local := Path(scratch))
         for device in devices:
             try:
                 found.append(run(local, requests, device))
@@ -177,14 +179,3 @@ def _faults(
             ):
                 faults.append(f"{signature}: valid is wrong.")
     return faults
-
-
-def _local_copy(version: str, scratch: Path) -> Path:
-    if "://" not in version:
-        return Path(version)
-    for name in (metadata.GRAPH, "variables/*", "assets/*"):
-        for source in tf.io.gfile.glob(posixpath.join(version, name)):
-            target = scratch / source.removeprefix(version).lstrip("/")
-            target.parent.mkdir(exist_ok=True)
-            tf.io.gfile.copy(source, str(target))
-    return scratch

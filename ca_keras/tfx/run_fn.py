@@ -20,7 +20,7 @@ from ca_keras.data.examples import Examples
 from ca_keras.data.reading import read_examples
 from ca_keras.errors import InputError, log, require_at_least
 from ca_keras.meta.predictor import Predictor
-from ca_keras.serving import for_evaluator
+from ca_keras.serving import for_evaluator, repository
 from ca_keras.serving.exporting import export
 from ca_keras.serving.predicting import predict
 from ca_keras.tfx import artifacts
@@ -101,7 +101,7 @@ def tfx_run_fn(fn_args: Any) -> None:
             names = list(model.products())
         else:
             run = _run(config, examples, given.get("train_steps"), folder, base)
-            artifacts.copy_tree(str(folder / "logs"), fn_args.model_run_dir)
+            repository.copy_tree(folder / "logs", fn_args.model_run_dir)
             support = support or _few_of(examples, config.support_per_class)
             model = run.adapt(support, **config.skipping)
             model.save(folder / "predictor.keras")
