@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.engine.pure_body import Weights
+from ca_keras.meta.profilers import as_layer
 
 KERNEL, BIAS, SCALE = "head/kernel", "head/bias", "head/log_scale"
 _INITIAL_SCALE = 10.0
@@ -62,9 +63,7 @@ class Head(keras.Layer):
         if self.units is None:
             kernel = kernel * np.exp(weights[SCALE][0].numpy())
         # TensorFlow keeps some 35 KB for ever for each new variable name, such as "dense_7/bias".
-        dense = keras.layers.Dense(len(bias), name=name, dtype="float32")
-        dense.build((None, len(kernel)))
-        dense.set_weights([kernel * deviation, bias * deviation + mean])
+        dense = as_layer(np.vstack([kernel * deviation, bias * deviation + mean]), name)
         flat = keras.layers.Flatten(name=f"{name}_features", dtype="float32")
         unit = keras.layers.UnitNormalization(name=f"{name}_unit_features", dtype="float32")
         return [flat, dense] if self.units else [flat, unit, dense]

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ca_keras.data import decoding
 from ca_keras.data.decoding import Shape
+from ca_keras.data.headers import only_if
 from ca_keras.serving.outputs import hashed
 from ca_keras.serving.samples import TENSOR_KEY
 
@@ -36,10 +37,9 @@ def of_examples(shape: Shape, image_key: str | None, columns: Sequence[str]) -> 
 def of_groups(files: tf.Tensor, shape: Shape, most: int) -> tuple[tf.Tensor, tf.Tensor]:
     """`of_files` for `[rows, files]`. Even an empty file takes memory, so wide rows are refused."""
     sizes = tf.unstack(tf.shape(files))
-    with tf.device("/CPU:0"):
-        cause = f"A row of image_bytes may have at most {most} files."
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=sizes[1] <= most, data=[cause])]):
-            pixels, valid = of_files(shape)(tf.reshape(files, [-1]))
+    cause = f"A row of image_bytes may have at most {most} files."
+    with tf.device("/CPU:0"), only_if(sizes[1] <= most, cause):
+        pixels, valid = of_files(shape)(tf.reshape(files, [-1]))
     return tf.reshape(pixels, [*sizes, *shape]), tf.reshape(valid, sizes)
 
 
@@ -72,5 +72,5 @@ def _numbers(record: tf.Tensor, keys: Sequence[str], shape: Shape) -> tf.Tensor:
     whole = field(first(values, "Feature", "int64_list"), "Int64List", "value", tf.int64)
     is_complete = tf.equal((floats.sizes + whole.sizes)[:, 0], math.prod(shape) // len(keys))
     is_sound = tf.reduce_all(is_complete & tf.reduce_any(is_key, axis=1))
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=is_sound, data=[""])]):
+    with only_if(is_sound, "it lacks some numbers"):
         return tf.reshape(floats.values[0] + tf.cast(whole.values[0], tf.float32), shape)

@@ -8,10 +8,10 @@ import numpy as np
 
 from ca_keras.catalog import enrolment
 from ca_keras.data import encoded
+from ca_keras.data.contexts import as_name
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, quietly, some
 from ca_keras.serving import metadata, predicting, publishing, repository
-from ca_keras.serving.questions import plain
 from ca_keras.serving.signatures import Servable
 
 # Any version may be the one in service after a rollback, but each takes a pass over the examples.
@@ -56,8 +56,8 @@ class Gate:
         if names is not None and examples.targets is not None:
             raise InputError("The model predicts classes, so the gate needs labels. Drop --target.")
         self._examples, self._counts = _unseen(examples, servable)
-        self._names = [plain(name) for name in self._examples.class_names]
-        own = {*map(plain, names or self._names)}
+        self._names = [as_name(name) for name in self._examples.class_names]
+        own = {*map(as_name, names or self._names)}
         if own.isdisjoint(self._names):
             raise InputError(
                 f"The model has none of the gate's classes: {some(self._names)}. "
@@ -126,12 +126,9 @@ class Gate:
                 count = values.shape[1]
                 raise InputError(f"The model predicts {count} number(s). Give as many in --target.")
             return _Marks(set(), np.abs(values - targets).mean(axis=1), np.ones(len(rows), bool))
-        classes = {*map(plain, described["classes"])}
-        answers, labels = (
-            np.array([plain("".join(row["labels"])) for row in rows]),
-            self._examples.labels,
-        )
-        names = self._names.copy()
+        classes = {*map(as_name, described["classes"])}
+        answers = np.array([as_name("".join(row["labels"])) for row in rows])
+        names, labels = self._names.copy(), self._examples.labels
         for label, name in enumerate(names):
             if new_classes and name in new_classes - classes:
                 [(usual, _)] = collections.Counter(answers[labels == label].tolist()).most_common(1)

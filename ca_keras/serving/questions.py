@@ -1,12 +1,12 @@
 """What a caller of `predict` may tell a catalogue, or ask of it, besides the photos."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ca_keras.data import held
+from ca_keras.data.contexts import as_name
 from ca_keras.errors import InputError, log, some
 from ca_keras.serving import of_catalog
 from ca_keras.serving.rows import Row
@@ -37,15 +37,16 @@ class Question:
             ]
             remedy = "Drop it, or if this is an older export of one, export it again."
             raise InputError(f"Only a catalogue can answer {some(given)}. {remedy}")
-        names = {plain(name): name for name in model.described["classes"]}
+        names = {as_name(name): name for name in model.described["classes"]}
         among = [self.among] if isinstance(self.among, str) else self.among
         if among is not None and not len(among):
             raise InputError("--among names no product. Name some, or drop it.")
         asked = [*(() if among is None else among), *([] if self.expect is None else [self.expect])]
-        if absent := [repr(name) for name in asked if plain(name) not in names]:
+        own = {name: names.get(as_name(str(name))) for name in asked}
+        if absent := [repr(name) for name in asked if own[name] is None]:
             raise InputError(f"The catalogue has no product {some(absent)}. See catalog list.")
-        among = None if among is None else [names[plain(name)] for name in among]
-        expect = None if self.expect is None else names[plain(self.expect)]
+        among = None if among is None else [own[name] for name in among]
+        expect = None if self.expect is None else own[self.expect]
         if expect and among and expect not in among:
             raise InputError(f"--expect names {expect!r}, which --among rules out. Add it there.")
         return dataclasses.replace(self, among=among, expect=expect)
@@ -82,8 +83,3 @@ def of_views(row: Row, names: Sequence[str | int], errors: Sequence[str]) -> Row
         log.warning("Left out the views that cannot be read: %s.", failed)
     row |= {"input": " + ".join(map(str, names)), "views": [n for n, error in pairs if not error]}
     return row if row["valid"] else row | {"error": failed}
-
-
-def plain(name: object) -> str:
-    """A name in one Unicode form, whichever a keyboard or a file system gave."""
-    return unicodedata.normalize("NFC", str(name))
