@@ -136,7 +136,7 @@ def require_no_input(
     for source in inputs:
         if not isinstance(source, str | os.PathLike):
             continue
-        if is_same(target, source):
+        if os.path.exists(source) and target.samefile(source):
             raise InputError(f"{output} is the input {source}. Give {flag} another name.")
         if target.is_file() and target.suffix != kind and Path(source).resolve() in above:
             raise InputError(f"{output} is part of the input {source}. Give {flag} another name.")
@@ -206,13 +206,6 @@ def digest(path: PathLike) -> str:
     """Stands for a file's content."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]
-
-
-def is_same(first: PathLike, second: PathLike) -> bool:
-    """Whether two paths lead to one place."""
-    if os.path.exists(first) and os.path.exists(second):
-        return os.path.samefile(first, second)
-    return Path(first).resolve() == Path(second).resolve()
 
 
 def existing(path: PathLike, what: str) -> Path:

@@ -4,7 +4,6 @@ import numpy as np
 
 from ca_keras.data.contexts import group_rows
 from ca_keras.data.examples import Examples
-from ca_keras.errors import InputError
 
 Pools = list[list[tuple[np.ndarray, np.ndarray]]]
 """For each context that can give a support set, each class's rows inside and outside it."""
@@ -22,17 +21,6 @@ def pools(examples: Examples, ways: int, shots: int, queries: int) -> Pools:
             if len(inside) >= shots and len(outside) >= queries:
                 found.setdefault(code, []).append((inside, outside))
     return [classes for classes in found.values() if len(classes) >= ways]
-
-
-def required(examples: Examples, ways: int, shots: int, queries: int) -> Pools:
-    """`pools`, or an error that says what is missing."""
-    if not (found := pools(examples, ways, shots, queries)):
-        raise InputError(
-            f"Episodes across contexts need {ways} {examples.unit} that each have {shots} "
-            f"example(s) in one context and {queries} in others. Give classes in several contexts "
-            "(with --same_classes, for folders) and --split=class, or drop --across_contexts."
-        )
-    return found
 
 
 def draw(found: Pools, ways: int, shots: int, queries: int, rng: np.random.Generator) -> np.ndarray:

@@ -38,29 +38,19 @@ def split(
         per_class: In a split by context, a class counts in a part if it has this many examples.
         seed: Picks the split.
     """
-    return take_parts(examples, assign(examples, by, ways=ways, per_class=per_class, seed=seed))
-
-
-def take_parts(examples: Examples, parts: np.ndarray) -> Split:
-    """The split that gives each example the part with its index into `PARTS`."""
-    return Split(*(examples.take(parts == part) for part in range(len(PARTS))))
-
-
-def assign(
-    examples: Examples, by: str | None, *, ways: int, per_class: int, seed: int
-) -> np.ndarray:
-    """Each example's index into `PARTS`, or -1 for one that is left out. See `split`."""
     require_choice("split", by, [None, "context", "class"])
     rng = np.random.default_rng([seed, 0x5B117])
-    if by is None and examples.parts is not None:
-        return _complete(examples, examples.parts, ways, per_class, rng)
-    if examples.parts is not None:
-        log.warning("Passed over the data's own split, since --split=%s asks for another.", by)
-    published = examples.published_splits.get(by or ("context" if examples.contexts else "class"))
-    if published is not None:
-        return _complete(examples, published, ways, per_class, rng)
-    everything = np.ones(len(examples), bool)
-    return _draw(examples, everything, by, (1, 2), ways, per_class, rng)
+    named = examples.parts if by is None else None
+    if named is None:
+        if examples.parts is not None:
+            log.warning("Passed over the data's own split, since --split=%s asks for another.", by)
+        named = examples.published_splits.get(by or ("context" if examples.contexts else "class"))
+    if named is None:
+        parts = _draw(examples, np.ones(len(examples), bool), by, (1, 2), ways, per_class, rng)
+    else:
+        parts = _complete(examples, named, ways, per_class, rng)
+    # Each example has its index into `PARTS`, or -1 if it is left out.
+    return Split(*(examples.take(parts == part) for part in range(len(PARTS))))
 
 
 def _complete(

@@ -78,8 +78,13 @@ class Episodes:
         require_enough(self.examples, self._classes_per_task, self.shots, self.queries)
         if self.across_contexts and self.within_context:
             raise InputError("Episodes are drawn within contexts or across them. Ask for one.")
-        if self.across_contexts:
-            across.required(self.examples, self._classes_per_task, self.shots, self.queries)
+        if self.across_contexts and not self._pools_across:
+            raise InputError(
+                f"Episodes across contexts need {self._classes_per_task} {self.examples.unit} that "
+                f"each have {self.shots} example(s) in one context and {self.queries} in others. "
+                "Give classes in several contexts (with --same_classes, for folders) and "
+                "--split=class, or drop --across_contexts."
+            )
 
     def dataset(self, start: int = 0, stop: int | None = None) -> tf.data.Dataset:
         """The batches from step `start` up to `stop`, or without end."""
@@ -122,7 +127,8 @@ class Episodes:
             rng = np.random.default_rng([self.seed, _CONTEXT_STREAM, step])
             per_task = math.ceil(self.context_examples / self.meta_batch)
             rows = rng.choice(self._rows_with_context, (self.meta_batch, per_task))
-            batch["context_inputs"] = self._augmented(self.examples.inputs(rows), rng)
+            inputs = self.examples.inputs(rows)
+            batch["context_inputs"] = augmentation.apply(self.augment, inputs, rng)
             batch["context_targets"] = self._context_targets[rows]
         return batch
 
@@ -131,9 +137,8 @@ class Episodes:
         seed = rng.integers(2**31, dtype=np.int32)
         rows = self._rows(rng)
         inputs = self._swapped(rows, np.random.default_rng([self.seed, _SWAP_STREAM, number]))
-        inputs = self._augmented(
-            inputs, np.random.default_rng([self.seed, _AUGMENT_STREAM, number])
-        )
+        rng = np.random.default_rng([self.seed, _AUGMENT_STREAM, number])
+        inputs = augmentation.apply(self.augment, inputs, rng)
         if self.examples.targets is None:
             targets = np.repeat(
                 np.eye(self._classes_per_task, dtype=np.float32)[:, None], rows.shape[1], 1
@@ -177,9 +182,6 @@ class Episodes:
         if rng.random() < self.swap_context and self._looks:
             return self._looks.swap(inputs, rows, rng)
         return inputs
-
-    def _augmented(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return augmentation.apply(self.augment, inputs, rng)
 
     @property
     def _classes_per_task(self) -> int:

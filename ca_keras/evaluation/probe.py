@@ -15,8 +15,7 @@ def training_features(run: Run) -> np.ndarray:
     return np.asarray(run.learner.as_head_reads(features))
 
 
-def probe(run: Run, features: np.ndarray | None = None) -> list[dict[str, Any]]:
+def probe(run: Run) -> list[dict[str, Any]]:
     """For each training context: its name, the `metric`, the probe's `score` and `chance`."""
-    sample = run.training_sample
-    features = training_features(run) if features is None else features
+    sample, features = run.training_sample, training_features(run)
     return [read_context(features, c, sample.labels) for c in sample.contexts if can_read(c)]

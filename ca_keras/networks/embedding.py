@@ -41,10 +41,7 @@ class Embedded:
     features: np.ndarray
     patches: np.ndarray
     problems: dict[int, str]
-    digests: list[bytes] = dataclasses.field(default_factory=list)
-
-    def __iter__(self) -> Iterator:
-        return iter((self.features, self.patches, self.problems))
+    digests: list[bytes]
 
     def as_inputs(self, examples: Examples, skip_unreadable: bool) -> Examples:
         """The examples that were embedded, with the features as their inputs."""
@@ -83,7 +80,8 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
         contextlib.ExitStack() as stack,
         progress.bar("Embedding", len(examples), "photo") as bar,
     ):
-        caches = [stack.enter_context(contextlib.closing(cache_of(part))) for part in networks]
+        opened = (Cache(*_key(part), precision.rounding(part, ROUNDING)) for part in networks)
+        caches = [stack.enter_context(contextlib.closing(cache)) for cache in opened]
         # In each round, every worker takes one chunk and then hears of the others'.
         for first in range(0, len(examples), _CHUNK * replicas.workers):
             own = examples.rows[first + _CHUNK * replicas.worker :][:_CHUNK]
@@ -105,11 +103,6 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
     if not np.isfinite(found.features.sum(axis=1)).all():
         raise InputError("The backbone gives features that are not finite. Check its weights.")
     return found
-
-
-def cache_of(network: keras.Model) -> Cache:
-    """The cache of one part of a backbone."""
-    return Cache(*_key(network), precision.rounding(network, ROUNDING))
 
 
 def unchanging(backbone: keras.Model) -> keras.Model:
