@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Question:
         if among is not None and not len(among):
             raise InputError("--among names no product. Name some, or drop it.")
         asked = [*(() if among is None else among), *([] if self.expect is None else [self.expect])]
-        own = {name: names.get(as_name(str(name))) for name in asked}
+        own: dict[str, Any] = {name: names.get(as_name(str(name))) for name in asked}
         if absent := [repr(name) for name in asked if own[name] is None]:
             raise InputError(f"The catalogue has no product {some(absent)}. See catalog list.")
         among = None if among is None else [own[name] for name in among]
