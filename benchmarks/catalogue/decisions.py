@@ -220,8 +220,10 @@ def main(_: list[str]) -> None:
         loose = Photos.of(backbone, protocol.unlabelled).features if protocol.unlabelled else None
         answered = list(folds(backbone, known, asked, loose))
         found = {"enrolled": len(known.products), "asked": len(asked.products)}
-        found |= {"without": without_features(answered)}
-        recording.record("decisions", key, found | decisions(answered))
+        if name == "validation":
+            recording.record("confidence_features", key, found | without_features(answered))
+        else:
+            recording.record("decisions", key, found | decisions(answered))
 
 
 if __name__ == "__main__":

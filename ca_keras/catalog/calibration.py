@@ -38,11 +38,14 @@ class Answered(NamedTuple):
         return Answered(*(field[rows] for field in self))
 
 
-def calibrate(stored: Store, pipeline: Pipeline, precision: float) -> Calibration:
+def calibrate(
+    stored: Store, pipeline: Pipeline, precision: float, is_new: bool = False
+) -> Calibration:
     """The calibration on the held-back photos, or an outdated one that says why there is none.
 
     Photos that are enrolled are left out. But teams enrol just the photos that were answered
-    wrongly, so each such mistake still counts as it did.
+    wrongly, so each such mistake still counts as it did. Unless the photos are new, strangers
+    that were assumed before are assumed again, also once a removed product has made real ones.
     """
     photos = stored.photos.held_back()
     before, enrolled = stored.state.calibration(), stored.photos.owners(p.digest for p in photos)
@@ -51,7 +54,8 @@ def calibrate(stored: Store, pipeline: Pipeline, precision: float) -> Calibratio
     if enrolled:
         log.warning("Left out %d photos that are copies of enrolled ones.", len(enrolled))
     photos = [photo for photo in photos if photo.digest not in enrolled]
-    found = Calibration(precision, 1.0, 0.0, len(photos), 0, pipeline.confidence.weights)
+    assumes = bool(before and before.assumes_strangers and not is_new)
+    found = Calibration(precision, 1.0, 0.0, len(photos), 0, pipeline.confidence.weights, assumes)
     try:
         decision.require_enough(len(photos), precision)
     except ShortageError as error:
@@ -62,7 +66,13 @@ def calibrate(stored: Store, pipeline: Pipeline, precision: float) -> Calibratio
         np.array([p.patches for p in photos]),
     )
     answers = answered(pipeline, features, patches, products)
-    found, confidence = fitted(pipeline.confidence, answers, precision, list(mistakes.values()))
+    earlier_mistakes = list(mistakes.values())
+    found, confidence = fitted(pipeline.confidence, answers, precision, earlier_mistakes, assumes)
+    if found.assumes_strangers and not assumes:
+        log.warning(
+            "All these photos are of enrolled products, so a tenth of the traffic is taken to be "
+            "strangers. To set their share yourself, add photos of other products."
+        )
     wrong = np.flatnonzero(~answers.is_right)
     mistakes |= {photos[row].digest.hex(): float(confidence[row]) for row in wrong}
     return found._replace(mistakes=mistakes)
@@ -89,12 +99,17 @@ def answered(
 
 
 def fitted(
-    start: Confidence, answers: Answered, precision: float, mistakes: Sequence[float] = ()
+    start: Confidence,
+    answers: Answered,
+    precision: float,
+    mistakes: Sequence[float] = (),
+    assumes_strangers: bool = False,
 ) -> tuple[Calibration, np.ndarray]:
     """The calibration, and the confidence that each answer counted with."""
     is_known, hidden = answers.products >= 0, ~np.isnan(answers.as_strangers[:, 0])
     photos, strangers, none = len(is_known), int((~is_known).sum()), np.zeros(hidden.sum(), bool)
-    share = strangers / 2 if strangers else photos / _KNOWN_PER_STRANGER
+    assumes_strangers = (assumes_strangers or not strangers) and len(none) > 0
+    share = strangers / 2 + assumes_strangers * photos / _KNOWN_PER_STRANGER
     outcomes = Outcomes(
         np.concatenate([answers.features, answers.as_strangers[hidden]]),
         np.append(is_known, none),
@@ -108,16 +123,15 @@ def fitted(
         model = start.fitted(outcomes.take(folds != fold))
         confidence[folds == fold] = model(outcomes.features[folds == fold])
     counted = np.arange(photos)
-    if not strangers and len(none):
-        log.warning(
-            "All these photos are of enrolled products, so a tenth of the traffic is taken to be "
-            "strangers. To set their share yourself, add photos of other products."
-        )
+    if assumes_strangers:
         counted = np.append(counted, range(photos, len(owners), _KNOWN_PER_STRANGER))
-    found = Calibration(precision, 1.0, 0.0, photos, strangers, start.fitted(outcomes).weights)
+    weights = start.fitted(outcomes).weights
+    found = Calibration(precision, 1.0, 0.0, photos, strangers, weights, assumes_strangers)
     is_right = np.append(outcomes.is_right[counted], np.zeros(len(mistakes), bool))
     try:
-        bar = decision.bar_for(np.append(confidence[counted], mistakes), is_right, precision)
+        bar = decision.bar_for(
+            np.append(confidence[counted], mistakes), is_right, precision, photos
+        )
     except ShortageError as error:
         return found._replace(outdated=True, failure=str(error)), confidence[:photos]
     coverage = float(np.mean(confidence[:photos] >= bar))

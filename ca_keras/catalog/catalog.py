@@ -30,7 +30,7 @@ from ca_keras.catalog.store import Store
 from ca_keras.data.examples import Examples
 from ca_keras.data.folder_labels import as_products
 from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
-from ca_keras.networks import backbones, loading
+from ca_keras.networks import backbones, embedding, loading
 from ca_keras.recognition import decision
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.recogniser import Recogniser, Texts
@@ -112,7 +112,7 @@ class Catalog(Editor):
         if isinstance(backbone, keras.Model):
             network = backbones.as_backbone(backbone, image_size)
         else:
-            network = backbones.load_backbone(backbone, image_size)
+            network = embedding.unchanging(backbones.load_backbone(backbone, image_size))
         batch = enrolment.embedded(network, examples, skip_unreadable)
         with files.claimed(folder, wait=False):
             _require_new(folder)
@@ -133,7 +133,7 @@ class Catalog(Editor):
                     stored.photos.insert_unlabelled(batch.entries(stored))
                 refitting.refit(stored)
         catalog = cls(folder)
-        catalog._backbone = network
+        catalog._backbone = embedding.unchanging(network)
         return catalog
 
     def add(
@@ -234,7 +234,7 @@ class Catalog(Editor):
             stored.photos.set_held_back(photos)
             now, new_names = opening.as_stored(stored, self.path)
             stored.products.set_name_embeddings(new_names)
-            found = calibration.calibrate(stored, now.pipeline, precision)
+            found = calibration.calibrate(stored, now.pipeline, precision, batch is not None)
             if found.outdated:
                 raise ShortageError(found.failure)
             stored.state.set_calibration(found)
@@ -291,7 +291,7 @@ class Catalog(Editor):
             inputs = [self.path, *(examples.files if examples.is_encoded else ())]
             files.require_no_input(report, "--report", inputs, kind=".html")
         examples = enrolment.part_of(self.labelled(examples), "test", "val")
-        batch = enrolment.embedded(self._backbone, examples, skip_unreadable)
+        batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
         while True:
             snapshot = self._current()
             with database.opened(self.path) as stored:

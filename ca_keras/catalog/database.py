@@ -131,16 +131,21 @@ def _connected(folder: Path) -> Iterator[sqlite3.Connection]:
         _explaining(path),
         contextlib.closing(sqlite3.connect(address, _POLL_SECONDS, uri=True)) as sql,
     ):
-        yield sql
+        changed_at = path.stat().st_mtime_ns
+        try:
+            yield sql
+        finally:
+            if is_still and path.stat().st_mtime_ns != changed_at:
+                raise InputError(f"{folder} was edited while it was being read. Try again.")
 
 
 def _begin(sql: sqlite3.Connection, statement: str, folder: Path, wait: bool = True) -> int:
     """Starts a transaction, and gives the file's version."""
-    start = "PRAGMA temp_store = MEMORY", statement, "PRAGMA user_version"
-    (version,) = _patiently(sql, folder, *start, wait=wait).fetchone()
+    start = "PRAGMA temp_store = MEMORY", "PRAGMA secure_delete = ON", statement
+    (version,) = _patiently(sql, folder, *start, "PRAGMA user_version", wait=wait).fetchone()
     files.require_format(f"The catalogue {folder}", version, schema.VERSION)
     if version not in (*migrations.VERSIONS, schema.VERSION):
-        raise sqlite3.DatabaseError(f"no release wrote format version {version}")
+        raise InputError(f"No release wrote version {version}, which {folder} has. Build it anew.")
     return version
 
 

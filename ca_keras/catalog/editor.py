@@ -35,6 +35,11 @@ class Editor:
         with database.opened(self.path) as stored:
             return stored.photos.paths(stored.products.existing(product))
 
+    def all_photos(self) -> dict[str, list[str]]:
+        """`photos` for every product."""
+        with database.opened(self.path) as stored:
+            return stored.photos.all_paths()
+
     def names(self) -> dict[str, str]:
         """The name in words of each product that was given one."""
         with database.opened(self.path) as stored:

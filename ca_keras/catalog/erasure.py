@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ca_keras.catalog import database, refitting
+from ca_keras.catalog.store import Store
 from ca_keras.data import encoded
-from ca_keras.errors import InputError
+from ca_keras.errors import InputError, log, some
 from ca_keras.networks import cache
 
 PAGES = {"audit": "audit.html", "evaluation": "evaluation.html"}
@@ -15,21 +16,22 @@ PAGES = {"audit": "audit.html", "evaluation": "evaluation.html"}
 def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
     """Erases all photos of some products, and single photos, removed or not. Counts them."""
     with database.erasing(folder) as stored:
-        traces = {path: stored.photos.traces_of_photo(path, encoded.digest(path)) for path in paths}
-        whole = [stored.products.spelling(label) for label in products]
-        traces |= {label: stored.photos.traces_of_product(label) for label in whole}
-        if absent := [name for name, digests in traces.items() if not digests]:
+        before = stored.products.ids()
+        singles = set().union(*(_of_photo(stored, path) for path in paths))
+        whole = set().union(*(_of_product(stored, label, products) for label in products))
+        if singles & whole:
             raise InputError(
-                f"The catalogue holds no trace of {absent[0]}, so nothing was erased. "
-                "See catalog list --photos."
+                "It is unclear whether to erase a whole product or only its photo, so nothing was "
+                "erased. Give just the name, or just --photo."
             )
-        digests, before = set().union(*traces.values()), stored.products.ids()
+        digests = singles | whole
         # These go first, so that the same command finishes the job after a kill.
         cache.erase(digests)
         for page in PAGES.values():
             (folder / page).unlink(missing_ok=True)
         stored.photos.delete_everywhere(digests)
         for label in before.keys() - stored.products.ids().keys():
+            log.warning("The product %r is gone.", label)
             stored.products.delete(before[label])
         if found := stored.state.calibration():
             gone = {digest.hex() for digest in digests}
@@ -40,3 +42,37 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
         else:
             stored.state.set_fit({}, 0)
     return len(digests)
+
+
+def _of_photo(stored: Store, path: str) -> set[bytes]:
+    """A file of which the database knows nothing may still be in the fit, a page or the cache."""
+    digest = encoded.digest(path)
+    if not (found := stored.photos.traces_of_photo(path, digest)):
+        if not digest:
+            raise _no_trace(path)
+        log.warning("%s is not in the catalogue. Whatever is left of it goes all the same.", path)
+    return found | {digest} - {b""}
+
+
+def _of_product(stored: Store, label: str, erased: Sequence[str]) -> set[bytes]:
+    """Its photos, but for those that have gone to another product since."""
+    label, labels = stored.products.spelling(label), {*map(stored.products.spelling, erased)}
+    found = stored.photos.traces_of_product(label)
+    for digest, owners in stored.photos.owners(found).items():
+        if label in owners and not labels.issuperset(owners):
+            raise InputError(
+                f"{some(owners)} share a photo, so nothing was erased. Erase that with --photo, or "
+                f"remove it from {label} first. catalog audit names it."
+            )
+        if label not in owners:
+            found.remove(digest)
+    if not found:
+        raise _no_trace(label)
+    return found
+
+
+def _no_trace(name: str) -> InputError:
+    return InputError(
+        f"The catalogue holds no trace of {name}, so nothing was erased. "
+        "See catalog list --photos. For a photo that was removed long ago, give its file."
+    )

@@ -4,6 +4,7 @@ Each of today's tables is a query of the old ones. A reader sees those queries a
 file stays as it lies. The first edit stores them, with the edits that `undo` can take back.
 """
 
+import functools
 import json
 import sqlite3
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ca_keras.catalog import schema, state
+from ca_keras.catalog.photos import Photos
 
 _PRODUCT = "LEFT JOIN products ON products.label = old.product"
 # The values of each table's columns but the id, and what they are joined with.
@@ -35,7 +37,7 @@ VERSIONS = tuple(_QUERIES)
 
 def view(sql: sqlite3.Connection, version: int) -> None:
     """Shows this connection today's tables, without writing to the file."""
-    _register(sql)
+    _register(sql, version)
     for table, columns in schema.TABLES.items():
         if table in _QUERIES[version]:
             names = ", ".join(part.split()[0] for part in columns.split(", UNIQUE")[0].split(", "))
@@ -49,7 +51,7 @@ def view(sql: sqlite3.Connection, version: int) -> None:
 
 def upgrade(sql: sqlite3.Connection, version: int) -> None:
     """Brings the file to today's version, within the caller's transaction."""
-    _register(sql)
+    _register(sql, version)
     tables, has_history = list(_QUERIES[version]), version == 3
     old = [*tables, *(["edits", *(f"past_{table}" for table in tables)] if has_history else [])]
     for index in ("by_digest", "by_name", "by_context"):
@@ -79,12 +81,13 @@ def _query(version: int, table: str, first: str, prefix: str) -> str:
     return f"SELECT {first}, {values} FROM {prefix}{table} AS old {join}"
 
 
-def _register(sql: sqlite3.Connection) -> None:
-    sql.create_function("upgraded_fit", 2, _fit)
+def _register(sql: sqlite3.Connection, version: int) -> None:
+    unlabelled = Photos(sql).unlabelled_checksum() if version == 3 else 0
+    sql.create_function("upgraded_fit", 2, functools.partial(_fit, unlabelled))
     sql.create_function("upgraded_calibration", 1, _calibration)
 
 
-def _fit(content: bytes | None, layout: str) -> bytes | None:
+def _fit(unlabelled: int, content: bytes | None, layout: str) -> bytes | None:
     """The same weights under their names. A damaged fit stays so."""
     if not (old := state.unpacked(content)):
         return content
@@ -104,6 +107,7 @@ def _fit(content: bytes | None, layout: str) -> bytes | None:
     renamed = {"names": "contexts", "means": "means", "sides": "domains", "reader": "classifier"}
     if "shift/names" in old:
         new |= {f"domain_shift/{renamed[name]}": old[f"shift/{name}"] for name in renamed}
+        new["data/unlabelled"] = unlabelled * ("(unlabelled)" in old["shift/names"])
         balance = zip(("trust", "lead", "handicap"), old["terms"].T, strict=True)
         new |= {f"domain_balance/{name}": values for name, values in balance}
     for name, value in old.items():

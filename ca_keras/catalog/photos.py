@@ -11,6 +11,7 @@ from ca_keras.catalog.products import storable
 from ca_keras.catalog.state import Layout, State
 
 _HOLDING_PHOTOS = "photos", "unlabelled", "held_back"
+_LABELLED = "FROM photos JOIN products ON product = products.id"
 
 
 class Photo(NamedTuple):
@@ -48,33 +49,42 @@ class Photos:
         query = "SELECT context, count(DISTINCT product) FROM photos GROUP BY 1 ORDER BY 1"
         return dict(self._sql.execute(query))
 
+    def all_paths(self) -> dict[str, list[str]]:
+        """`paths` for every product, by its label."""
+        found = dict[str, list[str]]()
+        for label, path in self._sql.execute(f"SELECT label, path {_LABELLED} ORDER BY photos.id"):
+            found.setdefault(label, []).append(path)
+        return dict(sorted(found.items()))
+
     def find(self, path: str, digest: bytes, product: int | None) -> list[Row]:
         """A product's or anybody's photos with this path or, failing that, this content."""
-        query = (
-            "SELECT photos.id, product, label FROM photos JOIN products ON product = products.id"
-        )
-        query += " WHERE {} AND product = coalesce(?, product)"
+        whose = "" if product is None else f" AND product = {product:d}"
 
         def where(condition: str, value: str | bytes) -> list[Row]:
-            return [
-                Row(*row) for row in self._sql.execute(query.format(condition), [value, product])
-            ]
+            query = f"SELECT photos.id, product, label {_LABELLED} WHERE {condition}{whose}"
+            return [Row(*row) for row in self._sql.execute(query, [value])]
 
         named, same = where("path = ?", storable(path)), where("digest = ?", digest)
-        copies = "digest IN (SELECT digest FROM photos WHERE path = ?)"
+        copies = "digest = (SELECT digest FROM photos WHERE path = ?)"
         found = [row for row in named if row in same] or named or same
         return found or where(copies, storable(path))
 
     def owners(self, digests: Iterable[bytes]) -> dict[bytes, list[str]]:
         """For those of these photos that are enrolled, the labels that they are enrolled under."""
-        query = "SELECT label FROM photos JOIN products ON product = products.id WHERE digest = ?"
-        found = {key: sorted(self._sql.execute(query, [key])) for key in set(digests)}
-        return {key: [label for (label,) in rows] for key, rows in found.items() if rows}
+        wanted, found = list(set(digests)), dict[bytes, list[str]]()
+        most = self._sql.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        for part in (wanted[start : start + most] for start in range(0, len(wanted), most)):
+            query = (
+                f"SELECT label, digest {_LABELLED} WHERE digest IN ({','.join('?' * len(part))})"
+            )
+            for label, digest in sorted(self._sql.execute(query, part)):
+                found.setdefault(digest, []).append(label)
+        return found
 
     def shared(self) -> list[list[tuple[int, str, str]]]:
         """For each picture that several products have: each copy's id, path and label."""
         repeated = "SELECT digest FROM photos GROUP BY 1 HAVING count(*) > 1 ORDER BY count(*) DESC"
-        query = "SELECT photos.id, path, label FROM photos JOIN products ON product = products.id"
+        query = f"SELECT photos.id, path, label {_LABELLED}"
         return [
             self._sql.execute(f"{query} WHERE digest = ? ORDER BY label", row).fetchall()
             for row in self._sql.execute(repeated).fetchall()
@@ -163,12 +173,13 @@ class Photos:
         return bool(is_taken)
 
     def traces_of_photo(self, path: str, digest: bytes) -> set[bytes]:
-        """The digests of all photos with this path or content, removed ones included."""
+        """The digests of the photos with this path or content and their boxes, removed or not."""
         tables = (f"{past}{table}" for table in _HOLDING_PHOTOS for past in ("", "past_"))
-        return self._digests(tables, "path = ?1 OR digest = ?2", storable(path), digest)
+        condition = "path = ?1 OR instr(path, ?1 || '#xywh=') = 1 OR digest = ?2"
+        return self._digests(tables, condition, storable(path), digest)
 
     def traces_of_product(self, label: str) -> set[bytes]:
-        """The digests of all photos under a label, removed ones included."""
+        """The digests of all photos that are or were under a label."""
         ids = "SELECT id FROM products WHERE label = ?1 UNION "
         ids += "SELECT id FROM past_products WHERE label = ?1"
         enrolled = self._digests(("photos", "past_photos"), f"product IN ({ids})", label)

@@ -75,7 +75,7 @@ def _undo(values: Flags, _: list[str]) -> Result:
 def _list(values: Flags, _: list[str]) -> Result:
     catalog = Editor(values.catalog)
     counts, details, whole = catalog.products(), catalog.details(), size(catalog)
-    photos = {name: catalog.photos(name) for name in counts if values.photos}
+    photos = catalog.all_photos() if values.photos else {}
     words, lines = catalog.names(), []
     for name, count in counts.items():
         entries = f", {words[name]}" if name in words else ""

@@ -25,8 +25,8 @@ def spelled(calibration: dict[str, Any] | None) -> str:
         return "It is not calibrated, so it accepts nothing. Run catalog calibrate."
     if calibration["outdated"]:
         return (
-            f"Edits have outdated its calibration for {percent(calibration['precision'])}. It "
-            "accepts nothing unless that can be shown again, which it tries before it next answers."
+            f"Edits have outdated its calibration for {percent(calibration['precision'])}, so it "
+            "accepts nothing until that is shown again. catalog calibrate tries it now."
         )
     return (
         f"For a precision of {percent(calibration['precision'])}, it accepts answers with a "

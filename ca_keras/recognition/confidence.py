@@ -12,17 +12,10 @@ from ca_keras.recognition import regression
 from ca_keras.recognition.regression import Prior
 from ca_keras.recognition.support import Candidates
 
-# Each feature's usual spread. `features` explains them.
-FEATURES = {
-    "odds": 3.0,
-    "best": 0.1,
-    "lead": 0.1,
-    "prominence": 0.1,
-    "nearest": 0.1,
-    "patches": 3.0,
-    "patch_lead": 3.0,
-    "in_span": 0.05,
-}
+# The usual spread of each feature that is fitted. `features` explains them.
+_SPREADS = {"odds": 3.0, "best": 0.1, "patches": 3.0, "patch_lead": 3.0, "in_span": 0.05}
+# The last three add nothing to those, and count only where a stored catalogue gives them a weight.
+FEATURES = (*_SPREADS, "lead", "prominence", "nearest")
 _MOST_ODDS, _STEEPNESS = 10.0, 20.0
 
 
@@ -106,14 +99,16 @@ class Confidence:
 
     def _regression(self, model: str, outcomes: Outcomes, truth: np.ndarray) -> dict[str, float]:
         """No feature may count against an answer, so that it holds for photos unlike these."""
-        centre, slopes = outcomes.features.mean(axis=0), self._slopes(model)
-        priors = {n: Prior(w, 0.7 / FEATURES[n]) for n, w in zip(FEATURES, slopes, strict=True)}
+        centre = outcomes.features.mean(axis=0)
+        start = dict(zip(FEATURES, self._slopes(model), strict=True))
+        priors = {name: Prior(start[name], 0.7 / spread) for name, spread in _SPREADS.items()}
         priors["bias"] = Prior(self.logit(model, centre[None])[0], 2.2, -np.inf)
-        columns = [*(outcomes.features - centre).T, np.ones(len(truth))]
+        columns = [*(outcomes.features - centre).T[: len(_SPREADS)], np.ones(len(truth))]
         # "No" and "yes" are two candidates, of which the first has only zeros.
         terms = {name: np.outer(own, [0, 1]) for name, own in zip(priors, columns, strict=True)}
         found = regression.conditional_logit(terms, truth.astype(int), outcomes.importance, priors)
-        found["bias"] -= centre @ [found[name] for name in FEATURES]
+        found |= {name: 0.0 for name in FEATURES if start[name] and name not in found}
+        found["bias"] -= centre @ [found.get(name, 0) for name in FEATURES]
         return {f"{model}/{name}": weight for name, weight in found.items()}
 
 

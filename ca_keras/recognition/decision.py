@@ -25,6 +25,7 @@ class Calibration(NamedTuple):
         photos: How many there were.
         strangers: How many of them showed no enrolled product.
         confidence: The weights of the `Confidence` that was fitted to them.
+        assumes_strangers: Whether they showed none at first, so that some are made up.
         outdated: Whether it no longer holds for the catalogue, which then accepts nothing.
         failure: Why it could not be renewed, if that was tried.
         mistakes: The confidence of each wrong answer, by its photo's digest in hexadecimal.
@@ -36,6 +37,7 @@ class Calibration(NamedTuple):
     photos: int
     strangers: int
     confidence: Mapping[str, float]
+    assumes_strangers: bool = False
     outdated: bool = False
     failure: str = ""
     mistakes: Mapping[str, float] = {}
@@ -66,14 +68,17 @@ def require_enough(photos: int, precision: float) -> None:
         )
 
 
-def bar_for(confidence: np.ndarray, is_right: np.ndarray, precision: float) -> float:
-    """The lowest bar at which the precision is shown. Raises if there is none."""
+def bar_for(
+    confidence: np.ndarray, is_right: np.ndarray, precision: float, photos: int = 0
+) -> float:
+    """The lowest bar that shows the precision, or an error. Made-up answers are no `photos`."""
+    photos = photos or len(confidence)
     if (bar := _tested(confidence, is_right, precision)) is not None:
         return bar
     lower = (percent / 100 for percent in range(math.ceil(100 * precision) - 1, 49, -1))
     best = next((own for own in lower if _tested(confidence, is_right, own) is not None), None)
     less = f", or ask for --precision={best:g}" if best else ""
-    cause = f"These {len(confidence)} photos cannot show a precision of {percent(precision)}."
+    cause = f"These {photos} photos cannot show a precision of {percent(precision)}."
     _, counts, errors = _bars(confidence, is_right, precision)
     promising = np.flatnonzero(errors < counts * (1 - precision))
     if not len(promising):
@@ -84,7 +89,7 @@ def bar_for(confidence: np.ndarray, is_right: np.ndarray, precision: float) -> f
         )
     tried = promising[:: -(-len(promising) // 50)]
     growth = min(_needed(errors[row] / counts[row], precision) / counts[row] for row in tried)
-    needed = f" At their rate of errors it needs about {math.ceil(growth * len(confidence))}."
+    needed = f" At their rate of errors it needs about {math.ceil(growth * photos)}."
     raise ShortageError(cause + needed if growth > 1 else cause, f"Add photos{less}.")
 
 

@@ -16,6 +16,7 @@ from ca_keras.recognition.metric import Metric
 from ca_keras.recognition.shortlist_fitting import starting_shares
 
 _SCORES_AT_ONCE, _SHRINKAGE = 2**25, 3.0
+_FEWEST_ALONE, _FENCE = 5, 1.0
 
 
 class Rivals(NamedTuple):
@@ -59,7 +60,22 @@ def of_photos(mapped: Gallery) -> Rivals:
             found.values[some[is_less]] = margins[is_less]
             found.products[some[is_less]] = best.products[is_less]
     found.values[np.isinf(found.values)] = -np.inf
+    if mapped.domains is not None:
+        is_alone = mapped.counts_by_domain[mapped.domains, mapped.products] == 1
+        is_alone &= np.isfinite(found.values)
+        found.values[is_alone] -= _usual_excess(found.values[is_alone])
     return found
+
+
+def _usual_excess(margins: np.ndarray) -> float:
+    """How far photos that can only be compared across domains stray although their label is right.
+
+    A product's one stock photo fits its shop photos badly, so it must stand out from its like.
+    """
+    if len(margins) < _FEWEST_ALONE:
+        return 0.0
+    low, middle, high = np.quantile(margins, [0.25, 0.5, 0.75])
+    return max(middle + _FENCE * (high - low), 0)
 
 
 def of_products(mapped: Gallery) -> Rivals:

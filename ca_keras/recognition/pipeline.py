@@ -188,10 +188,12 @@ class Pipeline:
 
 
 def _used(fit: weights.Fit) -> set[str]:
-    """The similarities of the Matching Network that count for anything. Others are never run."""
+    """The similarities of the Matching Network that count for anything. Others are never run.
+
+    The confidence reads the patches too, wherever their similarity was kept.
+    """
     used = {name for name, weight in weights.of_part(fit, "fusion").items() if weight}
-    features = weights.of_part(fit, "confidence")
-    return used | {"patches" for name, weight in features.items() if "patch" in name and weight}
+    return used | ({"patches"} if "matching_network/log_vote_gain" in fit else set())
 
 
 def _best(products: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

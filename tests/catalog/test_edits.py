@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import ca_keras as ca
-from ca_keras.catalog import database, history, schema
+from ca_keras.catalog import database, history, refitting, schema
 from ca_keras.cli import main
 from tests import helpers
 from tests.helpers import cli
@@ -116,13 +116,24 @@ def test_a_stored_catalogue_keeps_its_calibration_details_and_history(tmp_path):
         assert row == {key: pytest.approx(value, abs=1e-3) for key, value in then.items()}
     assert old.undo() == "rename 1 to tea"
     assert (old.details(), old.calibration()) == ({"1": {"barcode": "0012"}}, calibration)
+    with database.opened(old.path) as stored:
+        assert refitting.reason_to_refit(stored) is None
     old.remove("2")  # It kept no photos to calibrate with again.
     assert old.calibration()["outdated"]
     assert not ca.predict(old, ASKED)[0]["calibrated"]
     assert [old.undo(), old.undo(), old.calibration()] == ["remove 2", "calibrate", None]
 
 
-def test_upkeep_needs_no_tensorflow_and_no_backbone(own):
+def test_a_stored_catalogue_of_version_4_keeps_its_names_and_its_held_back_photos(tmp_path):
+    folder = shutil.copytree(helpers.STORED.parent / "v4", tmp_path / "v4")
+    calibration, _ = json.loads((folder / "decisions.json").read_text())
+    old = ca.Catalog(folder / "catalog")
+    assert (old.calibration(), old.names()) == (calibration, {"tea": "Green tea"})
+    assert old.undo() == "rename 1 to tea"
+    assert old.calibrate() == pytest.approx(calibration, abs=0.02)
+
+
+def test_editing_needs_no_tensorflow_and_no_backbone(own):
     (own.path / database.BACKBONE).unlink()
     code = """if True:
         import sys

@@ -214,7 +214,30 @@ def test_an_erased_photo_leaves_no_trace(shop, removed_before):
     with pytest.raises(ca.InputError, match="no edit"):
         shop.undo()
     with pytest.raises(ca.InputError, match="no trace"):
-        shop.erase(photos=path)
+        shop.erase(photos="absent.png")
+
+
+def test_erasing_a_product_takes_no_other_products_photo(own):
+    moved, kept = own.photos("c0/k0")[0], own.products()
+    own.move(moved, "c1/k3")
+    own.rename("c0/k1", "tea")
+    own.rename("c0/k0", "c0/k1")
+    own.add(ca.Examples.from_arrays([shared := own.photos("c0/k1")[0]], ["c1/k4"]))
+    with pytest.raises(ca.InputError, match="share a photo"):
+        own.erase("c0/k1")
+    own.remove(photos=shared, product="c0/k1")
+    with pytest.raises(ca.InputError, match="unclear"):
+        own.erase("c0/k1", photos=own.photos("c0/k1")[0])
+    assert own.erase("c0/k1") == 4
+    del kept["c0/k0"], kept["c0/k1"]
+    assert own.products() == kept | {"tea": 6, "c1/k3": 7, "c1/k4": 7}
+
+
+def test_strangers_that_were_assumed_still_are_after_a_product_is_removed(shop):
+    shop.remove("c0/k0")
+    assert shop.calibration()["strangers"] == 4
+    with database.opened(shop.path) as stored:
+        assert stored.state.calibration().assumes_strangers
 
 
 @pytest.mark.parametrize(

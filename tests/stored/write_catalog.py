@@ -27,6 +27,7 @@ with tempfile.TemporaryDirectory() as scratch:
         image_size=helpers.SIDE,
         unlabelled=helpers.patterns(6, 1, seed=1),
         details={"1": {"barcode": "0012"}},
+        names={"1": "Green tea"},
     )
 held_back = helpers.patterns(10, 8, noise=60)
 catalog.calibrate(ca.Examples.from_arrays(held_back.store, held_back.labels), 0.6)
