@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from benchmarks.tabling import Rows, records, table
+from benchmarks.tabling import Rows, records, signed, table
 
-_NAMES = {"grocery": "Grocery", "grozi": "GroZi"}
+_NAMES = {
+    "grocery": "Grocery",
+    "grocery_with_stock": "Grocery, with stock photos",
+    "grozi": "GroZi",
+}
 
 
 def _entries(benchmark: str) -> dict[str, Any]:
@@ -25,28 +29,50 @@ def _fraction(entry: dict[str, Any], key: str) -> str:
     return "{:.3f} ± {:.3f}".format(*entry[key]) if key in entry else ""
 
 
+def _outcomes(own: dict[str, Any]) -> tuple[str, ...]:
+    kept = own["draws"] - own["missed"] - own["refused"]
+    figures = (_percent(own, figure) for figure in ("precision", "coverage"))
+    return f"{kept}, {own['missed']}, {own['refused']}", *figures
+
+
 @table
 def catalogue_acceptance() -> Rows:
     yield "Photos", "Asked for", "Halved by", "Kept, missed, refused", "Precision", "Coverage"
     for title, entry in _entries("decisions").items():
         for key in sorted(key for key in entry if " by " in key):
             own, (precision, unit) = entry[key], key.split(" by ")
-            kept = own["draws"] - own["missed"] - own["refused"]
-            yield (
-                *(title, f"{float(precision):.0%}", unit.capitalize()),
-                f"{kept}, {own['missed']}, {own['refused']}",
-                *(_percent(own, figure) for figure in ("precision", "coverage")),
-            )
+            yield title, f"{float(precision):.0%}", unit.capitalize(), *_outcomes(own)
+
+
+@table
+def catalogue_hints() -> Rows:
+    yield "Photos", "Asked for", "Flag", "Kept, missed, refused", "Precision", "Coverage"
+    for title, entry in _entries("decisions").items():
+        for key in (key for key in entry if " with " in key):
+            precision, hint = key.split(" with ")
+            flag = "None" if hint == "plain" else f"`--{hint}`"
+            yield title, f"{float(precision):.0%}", flag, *_outcomes(entry[key])
+
+
+@table
+def confidence_features() -> Rows:
+    yield "Without", "Loss in the AUROC for strangers", "For wrong answers"
+    (entry,) = records("confidence_features").values()
+    for name, own in entry.items():
+        if isinstance(own, dict):
+            pairs = (own[key] for key in ("auroc", "auroc_of_right"))
+            cells = (f"{signed(100 * mean)} ± {100 * half:.1f}" for mean, half in pairs)
+            yield ", ".join(f"`{feature}`" for feature in name.split("+")), *cells
 
 
 @table
 def catalogue_confidence() -> Rows:
     known = "Enrolled called known", "Strangers called known"
-    yield "Photos", "Judge", "Calibration error", "Its floor", "AUROC", *known
+    yield "Photos", "Confidence", "Calibration error", "Its floor", "AUROC", *known
     for title, entry in _entries("decisions").items():
-        for judge, key in (("As built", "uncalibrated"), ("Calibrated", "calibrated")):
+        for state, key in (("As built", "uncalibrated"), ("Calibrated", "calibrated")):
             yield (
-                *(title, judge),
+                *(title, state),
                 _fraction(entry[key], "calibration_error"),
                 f"{entry[key]['calibration_floor'][0]:.3f}",
                 _fraction(entry[key], "auroc"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import keras
 import numpy as np
@@ -17,7 +18,7 @@ from benchmarks.catalogue.embedded import Photos
 from ca_keras import choices
 from ca_keras.catalog import calibration, evaluation
 from ca_keras.catalog.calibration import Answered
-from ca_keras.recognition import patch_matches
+from ca_keras.recognition import confidence, patch_matches
 from ca_keras.recognition.confidence import FEATURES, Confidence
 from ca_keras.recognition.decision import Calibration
 from ca_keras.recognition.hints import Hints
@@ -29,6 +30,8 @@ PROTOCOLS = {
     "validation": protocols.decisions_validation,
 }
 FOLDS, SPLITS, PRECISIONS = 5, 10, (0.9, 0.95, 0.99)
+IDLE = "lead+prominence+nearest"
+DROPPED = "odds", "best", "lead", "prominence", "nearest", "patches+patch_lead", "in_span", IDLE
 TOTE, MISPICKED, BATCH = 5, 0.1, 64
 
 FLAGS = flags.FLAGS
@@ -109,15 +112,15 @@ def half(truth: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> np.n
 
 def judged(model: Confidence, bar: float, fresh: Answered) -> dict[str, Any]:
     """What a confidence and a bar give on fresh photos."""
-    confidence, familiarity = model(fresh.features), model.logit("known", fresh.features).numpy()
-    ideal = np.random.default_rng(0).random((20, len(confidence))) < confidence
-    floors = [evaluation.decisions(confidence, own, own)["calibration_error"] for own in ideal]
+    chances, familiarity = model(fresh.features), model.logit("known", fresh.features).numpy()
+    ideal = np.random.default_rng(0).random((20, len(chances))) < chances
+    floors = [evaluation.decisions(chances, own, own)["calibration_error"] for own in ideal]
     is_known = fresh.products >= 0
     return {
         "calibration_floor": np.mean(floors),
-        **evaluation.decisions(confidence, confidence >= bar, fresh.is_right),
+        **evaluation.decisions(chances, chances >= bar, fresh.is_right),
         "auroc": roc_auc_score(is_known, familiarity),
-        "auroc_of_right": roc_auc_score(fresh.is_right, confidence),
+        "auroc_of_right": roc_auc_score(fresh.is_right, chances),
         "members_known": np.mean(familiarity[is_known] >= model.threshold),
         "strangers_known": np.mean(familiarity[~is_known] >= model.threshold),
     }
@@ -203,13 +206,10 @@ def without_features(answered: list[Fold]) -> dict[str, Any]:
     for fold in answered:
         halves = [half(fold.answers.products, fold.answers.products, rng) for _ in range(4)]
         whole = np.mean([aurocs(fold, held, "") for held in halves], axis=0)
-        for name in FLAGS.dropped or FEATURES:
+        for name in DROPPED:
             known, right = whole - np.mean([aurocs(fold, held, name) for held in halves], axis=0)
             losses.setdefault(name, []).append([{"auroc": known, "auroc_of_right": right}])
     return {name: summary(by_fold) for name, by_fold in losses.items()}
-
-
-flags.DEFINE_list("dropped", [], "Sets of features, such as lead+nearest. By default each alone.")
 
 
 def main(_: list[str]) -> None:
@@ -218,11 +218,14 @@ def main(_: list[str]) -> None:
         protocol, key = PROTOCOLS[name](Path(FLAGS.data)), f"{name}, {FLAGS.backbone}"
         known, asked = (Photos.of(backbone, some) for some in protocol[:2])
         loose = Photos.of(backbone, protocol.unlabelled).features if protocol.unlabelled else None
-        answered = list(folds(backbone, known, asked, loose))
         found = {"enrolled": len(known.products), "asked": len(asked.products)}
         if name == "validation":
-            recording.record("confidence_features", key, found | without_features(answered))
+            # The ablation starts from all features, also those that the library no longer fits.
+            with mock.patch.dict(confidence._SPREADS, dict.fromkeys(IDLE.split("+"), 0.1)):
+                found |= without_features(list(folds(backbone, known, asked, loose)))
+            recording.record("confidence_features", key, found)
         else:
+            answered = list(folds(backbone, known, asked, loose))
             recording.record("decisions", key, found | decisions(answered))
 
 

@@ -1,5 +1,6 @@
 """The tables on the catalogue's accuracy and cost."""
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ _FROM_SHOP = {
 }
 
 
-def _products(protocol: str, backbone: str = _DEFAULT) -> dict[str, Any]:
-    return records("products").get(f"{protocol}, {backbone}", {})
+def _products(protocol: str, backbone: str | None = None) -> dict[str, Any]:
+    """Today's defaults or, for a backbone, the runs in which backbones were compared."""
+    entries = records("backbones" if backbone else "products")
+    return entries.get(f"{protocol}, {backbone or _DEFAULT}", {})
 
 
 def _figure(entry: dict[str, Any], method: str, group: str, interval: bool = True) -> str:
@@ -71,10 +74,82 @@ def product_parts() -> Rows:
 
 
 @table
+def product_names() -> Rows:
+    yield "Protocol", "With names", "Their gain", "Their weight"
+    for protocol, (title, group) in (_FROM_STOCK | _FROM_SHOP).items():
+        if "named" in (entry := _products(protocol)):
+            cells = (_figure(entry, method, group) for method in ("named", "names_gain"))
+            yield title, *cells, f"{entry['weights']['names']:.1f}"
+
+
+@table
+def product_weights() -> Rows:
+    yield "Protocol", "Head", "Stage one", "Patches", "Whole photos"
+    for protocol, (title, _) in (_FROM_STOCK | _FROM_SHOP).items():
+        if weights := _products(protocol).get("weights"):
+            terms = (weights["fusion"].get(name, 0) for name in ("shortlist", "patches", "vectors"))
+            yield (
+                title.partition(":")[0],
+                weights["shortlist"]["head"],
+                *(f"{w:.2f}" for w in terms),
+            )
+
+
+def _racks(code: str, labels: str) -> np.ndarray:
+    """For each product, its photos and each method's right answers, over the reported racks."""
+    prefix, sums = f"report, {code}, {labels},", collections.defaultdict(int)
+    for key, entry in records("racks").items():
+        for row in entry["rows"] if key.startswith(prefix) else ():
+            product, *counts = map(int, row.split())
+            sums[product] += np.array(counts)
+    return np.array([sums[product] for product in sorted(sums)])
+
+
+@table
+def product_racks() -> Rows:
+    yield (
+        "Catalogue",
+        "Photos",
+        "Both stages",
+        "Gain",
+        "Stage one",
+        "Matching on its features",
+        "Recall",
+    )
+    released = _racks("396b114", "names")
+    chances = np.full(len(released), 1 / len(released))
+    draws = np.random.default_rng(0).multinomial(len(released), chances, 2000)
+    weights = np.vstack([np.ones(len(released)), draws])
+
+    def percent(counts: np.ndarray) -> np.ndarray:
+        return 100 * (weights @ counts[:, 1:]) / (weights @ counts[:, :1])
+
+    for title, own in (
+        ("The release `396b114`", released),
+        ("Labels replaced by numbers", _racks("today", "numbers")),
+        ("Labels as they are", _racks("today", "names")),
+    ):
+        if len(own) == len(released):
+            found, gain = percent(own), (percent(own) - percent(released))[:, 0]
+            yield (
+                *(title, own[:, 0].sum(), f"{found[0, 0]:.1f} ± {1.96 * found[1:, 0].std():.1f}"),
+                f"{signed(gain[0])} ± {1.96 * gain[1:].std():.1f}" * (own is not released),
+                *(f"{value:.1f}" for value in found[0, 1:]),
+            )
+
+
+@table
+def many_contexts() -> Rows:
+    yield "Size", "Processor time", "Added memory"
+    for size, row in records("many_contexts").items():
+        yield size, f"{row['seconds']:.0f} s", f"{row['megabytes']:,} MiB"
+
+
+@table
 def product_fast() -> Rows:
     yield "Protocol", "Exact", "Its stage one", "`:fast`", "Its stage one"
     for protocol, (title, group) in _FROM_STOCK.items():
-        entries = _products(protocol), _products(protocol, f"{_DEFAULT}:fast")
+        entries = _products(protocol, _DEFAULT), _products(protocol, f"{_DEFAULT}:fast")
         if all(entries):
             methods = ("accuracy", True), ("first_stage", False)
             yield title, *(_figure(e, method, group, ci) for e in entries for method, ci in methods)

@@ -25,11 +25,15 @@ flags.DEFINE_list("backbone", [DEFAULT], "The frozen networks to try, in turn.")
 flags.DEFINE_list("protocols", [*protocols.TESTS, "grocery_five"], "Which to run.")
 flags.DEFINE_integer("draws", 5, "Draws of the new products' five photos.")
 flags.DEFINE_bool("ablation", True, "Also builds each catalogue with contexts ignored.")
+flags.DEFINE_string("head", "auto", "Stage one.")
+flags.DEFINE_string("record", "products", "The name of the record.")
 
 backbone_named = functools.lru_cache(1)(ca.load_backbone)
 
 
-def scored(protocol: protocols.Protocol, backbone: str, contexts: bool) -> dict[str, Any]:
+def scored(
+    protocol: protocols.Protocol, backbone: str, contexts: bool, names: dict[str, str] | None = None
+) -> dict[str, Any]:
     """Builds the protocol's catalogue, and evaluates it."""
     unlabelled = [photo.path for photo in protocol.unlabelled or ()]
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,8 +43,10 @@ def scored(protocol: protocols.Protocol, backbone: str, contexts: bool) -> dict[
             backbone=backbone_named(backbone),
             unlabelled=unlabelled if unlabelled and contexts else None,
             nocontext=not contexts,
+            names=names,
+            head=FLAGS.head,
         )
-        return catalog.evaluate(protocols.examples(protocol.queries))
+        return {**catalog.evaluate(protocols.examples(protocol.queries)), **catalog.weights()}
 
 
 def resampled(found: dict[str, Any], method: str, groups: bool) -> dict[str, np.ndarray]:
@@ -62,8 +68,10 @@ def resampled(found: dict[str, Any], method: str, groups: bool) -> dict[str, np.
     return scores
 
 
-def compared(protocol: protocols.Protocol, backbone: str) -> dict[str, Any]:
-    """Every method's figures, and the paired gains of stage two and of contexts."""
+def compared(
+    protocol: protocols.Protocol, backbone: str, names: dict[str, str] | None
+) -> dict[str, Any]:
+    """Every method's figures, and the paired gains of stage two, of contexts and of any names."""
     found = scored(protocol, backbone, True)
     scores = {method: resampled(found, method, protocol.groups) for method in METHODS}
     gains = {"second_stage_gain": "first_stage"}
@@ -76,8 +84,17 @@ def compared(protocol: protocols.Protocol, backbone: str) -> dict[str, Any]:
         scores[name] = {
             group: own - scores[rival][group] for group, own in scores["accuracy"].items()
         }
+    weights = {part: found[part] for part in ("shortlist", "fusion")}
+    if FLAGS.ablation and names:
+        named = scored(protocol, backbone, True, names)
+        weights["names"] = named["shortlist"]["names"]
+        scores["named"] = resampled(named, "accuracy", protocol.groups)
+        scores["names_gain"] = {
+            g: own - scores["accuracy"][g] for g, own in scores["named"].items()
+        }
     return {
         "photos": found["photos"],
+        "weights": weights,
         **{
             name: {group: spelled(own[0], 1.96 * own[1:].std()) for group, own in groups.items()}
             for name, groups in scores.items()
@@ -118,12 +135,13 @@ def main(_: list[str]) -> None:
         data = data.resolve().parent
     for backbone in FLAGS.backbone:
         for name in FLAGS.protocols:
-            if (key := f"{name}, {backbone}") in recording.read("products"):
+            if (key := f"{name}, {backbone}") in recording.read(FLAGS.record):
                 continue
             if name == "grocery_five":
-                recording.record("products", key, from_five_photos(data, backbone))
+                recording.record(FLAGS.record, key, from_five_photos(data, backbone))
             else:
-                recording.record("products", key, compared(known[name](data), backbone))
+                names = protocols.grocery_names(data) if name.startswith("grocery") else None
+                recording.record(FLAGS.record, key, compared(known[name](data), backbone, names))
 
 
 if __name__ == "__main__":

@@ -74,6 +74,12 @@ def grocery(data: Path, name: str) -> Photos:
     return [Photo(data / "grocery" / r[column].lstrip("/"), int(r[1]), context) for r in rows]
 
 
+def grocery_names(data: Path) -> dict[str, str]:
+    """Each product's name by its number, as the data set spells it."""
+    lines = (data / "grocery" / "classes.csv").read_text(encoding="utf-8").splitlines()
+    return {number: name for name, number, *_ in csv.reader(lines[1:])}
+
+
 def listed(folder: Path, stock: str) -> tuple[Photos, Photos]:
     """The stock photos in a folder's `photos.csv`, and the others."""
     rows = list(csv.DictReader((folder / "photos.csv").read_text(encoding="utf-8").splitlines()))

@@ -7,6 +7,7 @@ After a layer norm, every channel is then close to a standard normal variable.
 
 import platform
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -15,7 +16,8 @@ import tensorflow as tf
 
 from ca_keras.networks import transformer
 
-HAS_KERNEL = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+# Without VNNI, TensorFlow's integer product overflows its 16-bit sums and says nothing.
+HAS_KERNEL = platform.system() == "Linux" and "_vnni" in Path("/proc/cpuinfo").read_text()
 _LARGEST = 127
 _DEVIATIONS = 4.0
 _LEAST_GELU = -0.17
@@ -65,7 +67,8 @@ class IntegerBlock(transformer.FoldedBlock):
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         """`[photos, tokens, width]`, as the input."""
         _, count, width = tokens.shape
-        rows = tf.reshape(tokens, [-1, width])
+        with tf.control_dependencies(_checks()):
+            rows = tf.reshape(tokens, [-1, width])
         normal = _rounded(self.attention_norm(rows), _DEVIATIONS)
         parts = self.query, self.key, self.value
         read = self._read(*(self._by_head(part.of_normal(normal), count) for part in parts))
@@ -103,6 +106,20 @@ def _rounded(rows: tf.Tensor, size: float) -> tf.Tensor:
         input=rows, min_range=-size, max_range=size, T=tf.qint8, **options
     )
     return tf.bitcast(found.output, tf.int8)
+
+
+def _checks() -> list[tf.Operation]:
+    """Makes a graph fail on a processor whose sums overflow, since an export may be moved there."""
+    if tf.executing_eagerly() or not HAS_KERNEL:
+        return []
+    with tf.device("/CPU:0"):
+        largest = tf.bitcast(np.full((16, 16), _LARGEST, np.int8), tf.qint8)
+        ones = np.ones(16, np.float32)
+        sums = _on_onednn(
+            [largest, largest, 0 * ones, -1.0, 1.0, ones, ones], ["BiasAdd", "Dequantize"]
+        )
+        remedy = "This model needs a processor with VNNI. Export it again on this machine."
+        return [tf.Assert(tf.reduce_min(sums) > 15, [remedy])]
 
 
 def _on_onednn(inputs: Sequence[Any], steps: Sequence[str]) -> tf.Tensor:

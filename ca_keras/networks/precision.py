@@ -1,7 +1,6 @@
 """Backbones that multiply in integers: how closely they repeat themselves, and where they gain."""
 
 import functools
-from pathlib import Path
 
 import keras
 
@@ -10,7 +9,6 @@ from ca_keras.networks import integers
 
 # A last bit that differs between processors flips some integers, and later blocks spread that.
 ROUNDING = 0.25
-_PROCESSOR = Path("/proc/cpuinfo")
 
 
 def is_reduced(network: keras.Layer) -> bool:
@@ -27,8 +25,8 @@ def rounding(network: keras.Model, in_float32: float) -> float:
 @functools.cache
 def warn_if_slow() -> None:
     """Says once that this processor lacks the instructions for integer products."""
-    if not (integers.HAS_KERNEL and "_vnni" in _PROCESSOR.read_text()):
+    if not integers.HAS_KERNEL:
         log.warning(
             "This backbone multiplies in 8-bit integers, which needs Linux and an x86 processor "
-            "with VNNI. Here it is no faster than the same name without :fast, and less exact."
+            "with VNNI. Here floats stand in, so it is no faster than without :fast."
         )

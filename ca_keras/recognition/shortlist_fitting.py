@@ -16,6 +16,8 @@ from ca_keras.recognition.shortlist import SOURCES
 
 _MOST_PHOTOS, _FEWEST_QUERIES, _FEWEST_PRODUCTS = 4000, 30, 3
 _PULL = 2e-3
+# A fold has only this share of the photos, so other sources count for more there than they should.
+_KEPT_IN_A_FOLD = 0.5
 # The share of right answers that a handicap may cost where nothing shows what it gains.
 _BLIND_COST = 0.02
 
@@ -128,7 +130,7 @@ def _source_weights(
         return start
     priors["photos"] = Prior(SHARPNESS, SHARPNESS, least=1)
     found = regression.conditional_logit(terms, truth, regression.evenly(truth), priors)
-    return {name: found.get(name, 0) / found["photos"] for name in start}
+    return {name: _KEPT_IN_A_FOLD * found.get(name, 0) / found["photos"] for name in start}
 
 
 def _shares_and_balance(

@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -81,10 +83,19 @@ def test_what_cannot_be_fast_is_refused(siglip, tmp_path):
         )
 
 
-@pytest.mark.parametrize(("flags", "warns"), [("avx2 avx512f", True), ("avx2 avx512_vnni", False)])
-def test_a_processor_without_integer_products_is_told(flags, warns, tmp_path, monkeypatch, caplog):
-    (tmp_path / "cpuinfo").write_text(f"flags : {flags}\n")
-    monkeypatch.setattr(precision, "_PROCESSOR", tmp_path / "cpuinfo")
-    monkeypatch.setattr(integers, "HAS_KERNEL", True)
+@pytest.mark.parametrize("has_kernel", [False, True])
+def test_a_processor_without_integer_products_is_told(has_kernel, monkeypatch, caplog):
+    monkeypatch.setattr(integers, "HAS_KERNEL", has_kernel)
     precision.warn_if_slow.__wrapped__()
-    assert ("no faster" in caplog.text) == warns
+    assert ("no faster" in caplog.text) != has_kernel
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Only x86 builds have the product.")
+def test_a_graph_of_integer_products_is_right_or_fails_on_any_processor(monkeypatch):
+    has_vnni, tokens = integers.HAS_KERNEL, np.ones((1, 2, 16), np.float32)
+    monkeypatch.setattr(integers, "HAS_KERNEL", True)
+    (block := integers.IntegerBlock(2, 16))(tokens)
+    try:
+        np.testing.assert_allclose(tf.function(block)(tokens), block(tokens), atol=1e-3)
+    except tf.errors.InvalidArgumentError as error:
+        assert "needs a processor with VNNI" in error.message and not has_vnni

@@ -63,7 +63,7 @@ def test_two_workers_give_the_features_of_one_also_after_a_kill(tmp_path, monkey
         restarted[1].kill()
     # Of the five chunks of 64 and the last 10, the first worker had done two and the second one.
     assert counts == [64, 64 + 10]
-    monkeypatch.delattr(images, "decode_each")
+    monkeypatch.setattr(images, "decode_each", lambda photos, _: [pytest.fail() for _ in photos])
     for index in (0, 1):
         monkeypatch.setenv("CA_KERAS_CACHE", f"{tmp_path}/cache{index}")
         np.testing.assert_array_equal(embedding.embed(backbone, examples).inputs(), expected)
@@ -74,5 +74,5 @@ def test_the_command_fills_the_cache_that_a_catalogue_reads(photos, tmp_path, mo
     helpers.backbone().save(tmp_path / "own.keras")
     flags = f"--data={photos}/c0", f"--backbone={tmp_path}/own.keras"
     assert helpers.cli("embed", *flags) == {"photos": 18, "features": 64}
-    monkeypatch.delattr(images, "decode_each")
+    monkeypatch.setattr(images, "decode_each", lambda photos, _: [pytest.fail() for _ in photos])
     assert helpers.cli("catalog", "build", *flags, f"--catalog={tmp_path}/shop")["photos"] == 18
