@@ -50,6 +50,8 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
         helpers.write_folder(
             ca.Examples.from_arrays(pixels.store, pixels.labels), tmp_path / "range" / context
         )
+    if page.name == "catalogue.md":  # Otherwise `few/k0` would join the enrolled `c0/k0`.
+        shutil.rmtree("photos/c0")
     if page.name == "running.md":
         write_a_shop(page)
     for camera in range(3):

@@ -21,6 +21,7 @@ def test_the_tfx_trainer(method, photos, tmp_path):
     helpers.backbone().save(tmp_path / "own.keras")
     settings = {"backbone": str(tmp_path / "own.keras")} if method == "catalog" else helpers.QUICKER
     new = helpers.write_folder(helpers.patterns(3, seed=4), tmp_path / "new") / "c0"
+    (new / "k1").rename(new / "tea")
     config = {"image_key": "photo", "label_key": "sku", "support": str(new), "settings": settings}
     served = tmp_path / "model" / "Format-Serving"
     arguments = types.SimpleNamespace(
@@ -32,7 +33,7 @@ def test_the_tfx_trainer(method, photos, tmp_path):
     )
     runpy.run_path(str(SCRIPTS / "tfx_trainer.py"))["run_fn"](arguments)
     assert (served / "saved_model.pb").exists()
-    assert ca.predict(served, new / "k1")[0]["labels"][0] == "k1"
+    assert ca.predict(served, new / "tea")[0]["labels"][0] == "tea"
 
 
 def test_final_alphabet_splits_never_touch_what_tuning_saw():

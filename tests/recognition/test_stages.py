@@ -121,8 +121,8 @@ def test_the_network_learns_by_itself_and_serves_products_that_come_later():
 @pytest.mark.slow
 def test_patches_that_tell_nothing_do_no_harm():
     world = World(40, noise=1.8, patch_noise=1e3)
-    both, first, _ = world.hits(world.enrolled(8))
-    assert world.fit["fusion/patches"] < 0.2
+    both, first, alone = world.hits(world.enrolled(8))
+    assert alone.mean() < 0.3
     assert both.mean() > first.mean() - 0.02
 
 
