@@ -34,7 +34,8 @@ def comparable(enrolled: Enrolled, shift: DomainShift | None) -> Gallery:
     """
     gallery = in_domains(enrolled, shift).gallery
     shares = starting_shares(len(gallery.widths))
-    scarcity = max(gallery.widths) / max(len(gallery.products) - len(gallery.counts), 1)
+    spare = len(gallery.products) - np.count_nonzero(gallery.counts_by_domain)
+    scarcity = max(gallery.widths) / max(spare, 1)
     return gallery.mapped(Metric.fit(gallery, shares, shift, _SHRINKAGE * max(scarcity, 1)))
 
 
@@ -44,22 +45,29 @@ def of_photos(mapped: Gallery) -> Rivals:
     It is minus infinity where a photo has no others, or no rival, to be compared with.
     """
     total, domains = len(mapped.products), 0 if mapped.domains is None else mapped.domains
-    found = Rivals(np.zeros(total, int), np.full(total, np.inf))
-    for domain, means in enumerate(mapped.means_by_domain()):
+    found = Rivals(np.zeros(total, int), np.zeros(total))
+    compared, likeness = np.zeros(total), np.full(total, -np.inf)
+    by_domain = mapped.means_by_domain()
+    for domain, means in enumerate(by_domain):
         counts = mapped.counts_by_domain[domain]
+        # A photo's true product may have no photo in this domain, and is a rival all the same.
+        rivals = unit(np.where(counts[:, None] > 0, means, by_domain[domain - 1]))
         is_inside = np.broadcast_to(domains == domain, total)
         rows = np.flatnonzero(counts[mapped.products] > is_inside)
         for some, photos, best in _nearest(
-            mapped.vectors, rows, mapped.products, unit(means), counts
+            mapped.vectors, rows, mapped.products, rivals, mapped.counts
         ):
             own = mapped.products[some]
             others = means[own] * counts[own, None] - photos * is_inside[some, None]
             margins = best.values - np.einsum("nd,nd->n", photos, unit(others.astype(np.float32)))
-            # Fitting its product in either domain clears a photo.
-            is_less = np.isfinite(margins) & (margins < found.values[some])
-            found.values[some[is_less]] = margins[is_less]
-            found.products[some[is_less]] = best.products[is_less]
-    found.values[np.isinf(found.values)] = -np.inf
+            # Each domain counts by the photos of its own product that a photo is compared with.
+            peers = counts[own] - is_inside[some]
+            found.values[some] += peers * margins
+            compared[some] += peers
+            is_likest = best.values > likeness[some]
+            likeness[some[is_likest]] = best.values[is_likest]
+            found.products[some[is_likest]] = best.products[is_likest]
+    found.values[:] = np.where(compared > 0, found.values / np.maximum(compared, 1), -np.inf)
     if mapped.domains is not None:
         is_alone = mapped.counts_by_domain[mapped.domains, mapped.products] == 1
         is_alone &= np.isfinite(found.values)

@@ -8,6 +8,7 @@ import pytest
 
 import ca_keras as ca
 from ca_keras.recognition import label_errors
+from ca_keras.recognition.domain_shift import DomainShift
 from ca_keras.recognition.gallery import Enrolled, Gallery, unit
 from tests import helpers
 from tests.helpers import cli
@@ -110,3 +111,20 @@ def test_a_placeholder_is_to_be_removed_and_its_products_are_not_to_be_merged(ow
     assert shared["products"] == labels
     assert helpers.main.run(shlex.split(shared["command"])[1:]) == 0
     assert set(own.products().values()) == {6}
+
+
+@pytest.mark.parametrize("shop_photos", [1, 3])
+def test_wrong_labels_come_first_beside_stock_photos_that_fit_their_products_badly(shop_photos):
+    rng, shown = np.random.default_rng(0), np.repeat(range(30), 1 + shop_photos)
+    is_stock = np.arange(len(shown)) % (1 + shop_photos) == 0
+    vectors = rng.normal(size=(30, 200))[shown] + 0.7 * rng.normal(size=(len(shown), 200))
+    vectors += is_stock[:, None] * (3 * rng.normal(size=200) + 2 * rng.normal(size=vectors.shape))
+    labels, wrong = shown.copy(), np.flatnonzero(~is_stock)[::7][:4]
+    labels[wrong] = (labels[wrong] + 11) % 30
+    order = np.argsort(labels, kind="stable")
+    gallery = Gallery.of(np.float32(vectors[order]), labels[order])
+    contexts = np.where(is_stock, "stock", "shop")[order]
+    enrolled = Enrolled(gallery, vectors[:, :0], contexts, vectors[:0])
+    mapped = label_errors.comparable(enrolled, DomainShift.find(enrolled))
+    margins = label_errors.of_photos(mapped).values
+    assert set(order[mapped.origins[np.argsort(-margins)[:4]]]) == set(wrong)
