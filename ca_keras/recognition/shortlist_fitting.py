@@ -42,10 +42,11 @@ class _Evidence(NamedTuple):
         scores = self.by_domain(shares)
         return scores.near if balance is None else balanced(scores, balance, self.domains)
 
-    def accuracy(self, shares: np.ndarray, balance: Balance | None) -> float:
-        """That of the photos' evidence, in which every product weighs the same."""
+    def accuracies(self, shares: np.ndarray, balance: Balance | None) -> np.ndarray:
+        """That of the photos' evidence, for each product that was asked about."""
         is_right = np.argmax(self.of_photos(shares, balance), axis=1) == self.truth
-        return np.average(is_right, weights=regression.evenly(self.truth))
+        codes = np.unique_inverse(self.truth)[1]
+        return np.bincount(codes, is_right) / np.bincount(codes)
 
     def own(self, values: np.ndarray) -> np.ndarray:
         """From `[photos, products]`, each photo's value for its own product."""
@@ -74,7 +75,8 @@ def fit(
         rounds.append({own: _evidence(sample, rows, index, sources, own) for own in heads})
     if sum(len(by_head[head].truth) for by_head in rounds) >= _FEWEST_QUERIES:
         by_head = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rounds)
-        head = max(heads, key=lambda own: by_head[own].accuracy(shares, balance))
+        if len(heads) > 1:
+            head = _better_head({own: by_head[own].accuracies(shares, balance) for own in heads})
         evidence = by_head[head]
         if len(shares) > 1 or balance is not None:
             shares, balance = _shares_and_balance(evidence, shares, balance)
@@ -85,6 +87,16 @@ def fit(
         **weights.as_part("domain_balance", balance._asdict() if balance else {}),
         **weights.as_part("shortlist", {"head": head, **source_weights}),
     }
+
+
+def _better_head(accuracies: dict[str, np.ndarray]) -> str:
+    """The linear one, unless the nearest mean leads by two standard errors.
+
+    Folds cannot ask about a product's only photo. Where that is a stock photo without a context,
+    the linear head is far better at finding it.
+    """
+    gains = accuracies["cosine"] - accuracies["linear"]
+    return "cosine" if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else "linear"
 
 
 def _sample(enrolled: Enrolled) -> Enrolled:
