@@ -34,7 +34,7 @@ def comparable(enrolled: Enrolled, shift: DomainShift | None) -> Gallery:
     """
     gallery = in_domains(enrolled, shift).gallery
     shares = starting_shares(len(gallery.widths))
-    spare = len(gallery.products) - np.count_nonzero(gallery.counts_by_domain)
+    spare = len(gallery.products) - int(np.count_nonzero(gallery.counts_by_domain))
     scarcity = max(gallery.widths) / max(spare, 1)
     return gallery.mapped(Metric.fit(gallery, shares, shift, _SHRINKAGE * max(scarcity, 1)))
 
