@@ -9,9 +9,6 @@ from ca_keras.data import encoded
 from ca_keras.errors import InputError, log, some
 from ca_keras.networks import cache
 
-PAGES = {"audit": "audit.html", "evaluation": "evaluation.html"}
-"""Where the commands write their pages in a catalogue's folder. These show photos."""
-
 
 def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
     """Erases all photos of some products, and single photos, removed or not. Counts them."""
@@ -27,7 +24,7 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
         digests = singles | whole
         # These go first, so that the same command finishes the job after a kill.
         cache.erase(digests)
-        for page in PAGES.values():
+        for page in (database.AUDIT_PAGE, database.EVALUATION_PAGE):  # They show photos.
             (folder / page).unlink(missing_ok=True)
         stored.photos.delete_everywhere(digests)
         for label in before.keys() - stored.products.ids().keys():

@@ -9,6 +9,7 @@ from absl import flags
 
 import ca_keras as ca
 from ca_keras import choices, files
+from ca_keras.catalog import database
 from ca_keras.cli import catalog_basics, data_flags
 from ca_keras.cli.catalog_basics import size
 from ca_keras.cli.command import Command, Flags, Result
@@ -132,7 +133,7 @@ def _calibrate(values: Flags, _: list[str]) -> Result:
 
 
 def _audit(values: Flags, _: list[str]) -> Result:
-    page = values.report or str(Path(values.catalog) / "audit.html")
+    page = values.report or str(Path(values.catalog) / database.AUDIT_PAGE)
     found, lines = ca.Catalog(values.catalog).audit(report=page), []
     for key, title, form in (
         (
@@ -154,7 +155,7 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
     from ca_keras.meta.scoring import spell
 
     catalog = ca.Catalog(values.catalog)
-    page = values.report or str(Path(values.catalog) / "evaluation.html")
+    page = values.report or str(Path(values.catalog) / database.EVALUATION_PAGE)
     files.require_no_input(page, "--report", [values.data], kind=".html")
     examples = data_flags.read(values, values.data)
     found = catalog.evaluate(examples, report=page, skip_unreadable=values.skip_unreadable)

@@ -57,7 +57,6 @@ def clearly_helps(name: str, values: Terms, places: np.ndarray, products: np.nda
         )
         for some in (others, values)
     ]
-    codes = np.unique(products, return_inverse=True)[1]
-    gains = np.bincount(codes, np.subtract(*losses)) / np.bincount(codes)
+    gains = regression.means_by(products, np.subtract(*losses))
     error = gains.std() / np.sqrt(len(gains))
     return len(gains) > 1 and gains.mean() > _STANDARD_ERRORS * error + 1e-4

@@ -54,3 +54,9 @@ def evenly(groups: np.ndarray) -> np.ndarray:
     """Importances under which each group, such as a product, counts as one example."""
     codes = np.unique(groups, return_inverse=True)[1]
     return 1 / np.bincount(codes)[codes]
+
+
+def means_by(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each group's mean of the values."""
+    codes = np.unique(groups, return_inverse=True)[1]
+    return np.bincount(codes, values) / np.bincount(codes)

@@ -45,8 +45,7 @@ class _Evidence(NamedTuple):
     def accuracies(self, shares: np.ndarray, balance: Balance | None) -> np.ndarray:
         """That of the photos' evidence, for each product that was asked about."""
         is_right = np.argmax(self.of_photos(shares, balance), axis=1) == self.truth
-        codes = np.unique_inverse(self.truth)[1]
-        return np.bincount(codes, is_right) / np.bincount(codes)
+        return regression.means_by(self.truth, is_right)
 
     def own(self, values: np.ndarray) -> np.ndarray:
         """From `[photos, products]`, each photo's value for its own product."""
