@@ -24,7 +24,7 @@ flags.DEFINE_string("data", None, "Holds grocery, grozi, covers and office.", re
 flags.DEFINE_list("backbone", [DEFAULT], "The frozen networks to try, in turn.")
 flags.DEFINE_list("protocols", [*protocols.TESTS, "grocery_five"], "Which to run.")
 flags.DEFINE_integer("draws", 5, "Draws of the new products' five photos.")
-flags.DEFINE_bool("ablation", True, "Also builds each catalogue with contexts ignored.")
+flags.DEFINE_bool("ablation", True, "Also builds without contexts, without copies, and with names.")
 flags.DEFINE_string("head", "auto", "Stage one.")
 flags.DEFINE_string("record", "products", "The name of the record.")
 
@@ -32,21 +32,22 @@ backbone_named = functools.lru_cache(1)(ca.load_backbone)
 
 
 def scored(
-    protocol: protocols.Protocol, backbone: str, contexts: bool, names: dict[str, str] | None = None
+    protocol: protocols.Protocol, backbone: str, contexts: bool = True, **options: Any
 ) -> dict[str, Any]:
     """Builds the protocol's catalogue, and evaluates it."""
     unlabelled = [photo.path for photo in protocol.unlabelled or ()]
     with tempfile.TemporaryDirectory() as scratch:
         catalog = ca.Catalog.build(
-            protocols.examples(protocol.enrolled),
+            protocols.examples(protocol.enrolled) if protocol.enrolled else None,
             scratch,
             backbone=backbone_named(backbone),
             unlabelled=unlabelled if unlabelled and contexts else None,
             nocontext=not contexts,
-            names=names,
             head=FLAGS.head,
+            **options,
         )
-        return {**catalog.evaluate(protocols.examples(protocol.queries)), **catalog.weights()}
+        found = catalog.evaluate(protocols.examples(protocol.queries))
+        return {**found, **catalog.weights(), "products": len(catalog.products())}
 
 
 def resampled(found: dict[str, Any], method: str, groups: bool) -> dict[str, np.ndarray]:
@@ -72,7 +73,7 @@ def compared(
     protocol: protocols.Protocol, backbone: str, names: dict[str, str] | None
 ) -> dict[str, Any]:
     """Every method's figures, and the paired gains of stage two, of contexts and of any names."""
-    found = scored(protocol, backbone, True)
+    found = scored(protocol, backbone, names=None if protocol.enrolled else names)
     scores = {method: resampled(found, method, protocol.groups) for method in METHODS}
     gains = {"second_stage_gain": "first_stage"}
     has_contexts = protocol.unlabelled or len({photo.context for photo in protocol.enrolled}) > 1
@@ -80,13 +81,17 @@ def compared(
         plain = scored(protocol, backbone, False)
         scores["no_context"] = resampled(plain, "accuracy", protocol.groups)
         gains["context_gain"] = "no_context"
+    if FLAGS.ablation and len(protocol.enrolled) == found["products"]:
+        plain = scored(protocol, backbone, without=["copies"])
+        scores["no_copies"] = resampled(plain, "accuracy", protocol.groups)
+        gains["copies_gain"] = "no_copies"
     for name, rival in gains.items():
         scores[name] = {
             group: own - scores[rival][group] for group, own in scores["accuracy"].items()
         }
     weights = {part: found[part] for part in ("shortlist", "fusion")}
-    if FLAGS.ablation and names:
-        named = scored(protocol, backbone, True, names)
+    if FLAGS.ablation and names and protocol.enrolled:
+        named = scored(protocol, backbone, names=names)
         weights["names"] = named["shortlist"]["names"]
         scores["named"] = resampled(named, "accuracy", protocol.groups)
         scores["names_gain"] = {
@@ -94,6 +99,7 @@ def compared(
         }
     return {
         "photos": found["photos"],
+        "products": found["products"],
         "weights": weights,
         **{
             name: {group: spelled(own[0], 1.96 * own[1:].std()) for group, own in groups.items()}
@@ -112,6 +118,7 @@ def from_five_photos(data: Path, backbone: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         base = protocols.examples(protocols.old(train))
         catalog = ca.Catalog.build(base, scratch, backbone=backbone_named(backbone))
+        weights = catalog.weights()
         for rng in map(np.random.default_rng, range(FLAGS.draws)):
             groups = protocols.by_product(protocols.new(train))
             five = [own[row] for own in groups for row in rng.choice(len(own), 5, replace=False)]
@@ -121,7 +128,7 @@ def from_five_photos(data: Path, backbone: str) -> dict[str, Any]:
             draws.append({**found, "second_stage_gain": found["accuracy"] - found["first_stage"]})
     columns = {name: [draw[name] for draw in draws] for name in (*METHODS, "second_stage_gain")}
     figures = {n: {"all": spelled(np.mean(v), ca.interval(v) or 0)} for n, v in columns.items()}
-    return {"photos": draws[0]["photos"], "draws": len(draws), **figures}
+    return {"photos": draws[0]["photos"], "draws": len(draws), "weights": weights, **figures}
 
 
 def spelled(mean: Any, half: Any) -> list[float]:

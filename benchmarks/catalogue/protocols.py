@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from absl import flags
 
 import ca_keras as ca
@@ -88,6 +89,16 @@ def listed(folder: Path, stock: str) -> tuple[Photos, Photos]:
     return [p for p in photos if p.context == stock], [p for p in photos if p.context != stock]
 
 
+def racks(data: Path) -> tuple[np.ndarray, ...]:
+    """Each box of a product on the racks of drinks, its label and its rack."""
+    found, folder = [], data / "racks"
+    for row in csv.DictReader((folder / "boxes.csv").read_text(encoding="utf-8").splitlines()):
+        left, top, right, bottom = (int(row[key]) for key in ("xmin", "ymin", "xmax", "ymax"))
+        box = f"{folder / row['path']}#xywh={left},{top},{right - left},{bottom - top}"
+        found += [(box, row["label"], int(row["rack"][4:]))] * (row["label"] != "__UNKNOWN")
+    return tuple(map(np.array, zip(*found, strict=True)))
+
+
 def from_stock(stock: Photos, shop: Photos) -> Protocol:
     """Stock photos alone are enrolled. A fifth of the others are given without their labels."""
     shop = sorted(shop, key=lambda photo: photo.product)
@@ -101,6 +112,11 @@ def grocery_mixed(data: Path) -> Protocol:
 
 def grocery_stock(data: Path) -> Protocol:
     return Protocol(grocery(data, "stock"), grocery(data, "test"), grocery(data, "train")[::12])
+
+
+def grocery_unpictured(data: Path) -> Protocol:
+    """Nothing but names is enrolled."""
+    return Protocol([], grocery(data, "test"))
 
 
 def grocery_all(data: Path) -> Protocol:
@@ -125,6 +141,33 @@ def office(data: Path) -> Protocol:
     return from_stock(each(amazon, lambda own: own[:1]), others[::3])
 
 
+def joined(data: Path) -> Protocol:
+    """All five ranges in one catalogue. Each query's context names its range."""
+    paths, labels, rack = racks(data)
+    is_enrolled, numbers = (
+        np.isin(rack, np.unique(rack)[::2]),
+        np.unique_inverse(labels)[1].tolist(),
+    )
+    drinks = np.array(
+        [Photo(Path(p), n, "racks") for p, n in zip(paths, numbers, strict=True)], object
+    )
+    is_asked = ~is_enrolled & np.isin(labels, labels[is_enrolled])
+    web, shelf = listed(data / "grozi", "web")
+    ranges = {
+        "racks": Protocol(*([Photo(*own) for own in drinks[m]] for m in (is_enrolled, is_asked))),
+        "grocery": Protocol(spread(grocery(data, "train"), 5), grocery(data, "test")[::4]),
+        "grozi": Protocol(web, new(shelf)),
+        "covers": covers(data),
+        "office": office(data),
+    }
+    found = Protocol([], [])
+    for number, (name, own) in enumerate(ranges.items()):
+        first = 1000 * number
+        found.enrolled.extend(p._replace(product=first + p.product) for p in own.enrolled)
+        found.queries.extend(Photo(p.path, first + p.product, name) for p in own.queries)
+    return found
+
+
 def grocery_validation(data: Path) -> Protocol:
     """Neighbouring files show one shelf, so the old products' queries are their last ones."""
     shop = sorted(grocery(data, "train")[::4])
@@ -142,9 +185,11 @@ TESTS = {
     "grocery_mixed": grocery_mixed,
     "grozi_mixed": grozi_mixed,
     "grocery_stock": grocery_stock,
+    "grocery_unpictured": grocery_unpictured,
     "covers": covers,
     "office": office,
     "grocery_all": grocery_all,
+    "joined": joined,
 }
 VALIDATIONS = {"grocery_validation": grocery_validation, "grozi_validation": grozi_validation}
 

@@ -3,7 +3,6 @@
 It uses the public API alone, so with an earlier release on the path it measures that one.
 """
 
-import csv
 import functools
 import tempfile
 from pathlib import Path
@@ -13,36 +12,44 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import recording
+from benchmarks.catalogue import protocols
 
 METHODS = "accuracy", "first_stage", "baseline_matching", "shortlist_recall"
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "Holds racks.", required=True)
 flags.DEFINE_enum("half", "report", ["tune", "report"], "Every second rack, from the 1st or 2nd.")
-flags.DEFINE_list("labels", ["names", "numbers"], "The labels as they are, or as numbers.")
+flags.DEFINE_list(
+    "labels",
+    ["names", "numbers", "30", "100", "300"],
+    "The labels as they are, or as numbers, or as they are for a range of this many products.",
+)
 flags.DEFINE_string("code", "today", "What to call the code that is on the path.")
 
 backbone = functools.cache(lambda: ca.load_backbone("siglip2-base+dinov2-small"))
 
 
-def boxes(folder: Path) -> tuple[np.ndarray, ...]:
-    """Each product's box, its label and its rack."""
-    found = []
-    for row in csv.DictReader((folder / "boxes.csv").read_text(encoding="utf-8").splitlines()):
-        left, top, right, bottom = (int(row[key]) for key in ("xmin", "ymin", "xmax", "ymax"))
-        box = f"{folder / row['path']}#xywh={left},{top},{right - left},{bottom - top}"
-        found += [(box, row["label"], int(row["rack"][4:]))] * (row["label"] != "__UNKNOWN")
-    return tuple(map(np.array, zip(*found, strict=True)))
+def at_most(size: int, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """A mask of the boxes of so many random products, first among those that are asked about."""
+    products = np.random.default_rng(0).permutation(np.unique(labels))
+    first = np.argsort(~np.isin(products, labels[asked]), kind="stable")
+    return np.isin(labels, products[first[:size]])
 
 
 def main(_: list[str]) -> None:
-    paths, names, racks = boxes(Path(FLAGS.data) / "racks")
+    paths, names, racks = protocols.racks(Path(FLAGS.data))
     numbers = np.unique_inverse(names)[1]
     for kind in FLAGS.labels:
-        labels = names if kind == "names" else numbers.astype(str)
+        labels = np.char.mod("%03d", numbers) if kind == "numbers" else names
         for rack in np.unique(racks)[FLAGS.half == "report" :: 2]:
             key, enrolled = f"{FLAGS.half}, {FLAGS.code}, {kind}, {rack}", racks != rack
             asked = ~enrolled & np.isin(labels, labels[enrolled])
+            if kind.isdigit():
+                kept = at_most(
+                    int(kind), labels[enrolled], np.isin(labels[enrolled], labels[asked])
+                )
+                enrolled[enrolled] = kept
+                asked &= np.isin(labels, labels[enrolled])
             if key in recording.read("racks") or not asked.any():
                 continue
             known, fresh = (

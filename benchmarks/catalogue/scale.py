@@ -36,7 +36,7 @@ def synthetic(seed: int) -> contextlib.AbstractContextManager:
 
     def embed_all(backbone: Any, photos: ca.Examples) -> embedding.Embedded:
         width, (count, bits) = (
-            backbone.output_shape[-1],
+            sum(parts.widths_of(backbone)),
             parts.patch_part(backbone).output_shape[1][1:],
         )
         features = images.allocate((len(photos), width), np.float32)
@@ -48,7 +48,8 @@ def synthetic(seed: int) -> contextlib.AbstractContextManager:
             shifts = places[context.codes[rows]] if context else 0
             features[rows] = (own[0] + 2 * own[1:] + shifts) / width**0.5
             patches[rows] = rng.integers(256, size=patches[rows].shape, dtype=np.uint8)
-        return embedding.Embedded(features, patches, {}, [*map(encoded.digest, photos.files)])
+        digests = [*map(encoded.digest, photos.files)]
+        return embedding.Embedded(features, patches, {}, digests, features[:, :0])
 
     return mock.patch.object(embedding, "embed_all", embed_all)
 

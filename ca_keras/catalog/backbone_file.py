@@ -23,8 +23,12 @@ def layout_of(backbone: keras.Model, folder: Path) -> Layout:
     # Only our own backbones describe patches. Their features are of length one or so.
     precision = "<f2" if part else "<f4"
     digest = files.digest(folder / database.BACKBONE)
-    widths = tuple(parts.widths_of(backbone))
-    return Layout(digest, precision, widths, (count, bits // 8), text.part_for(backbone))
+    widths = tuple(parts.widths_of(backbone, parts.FEATURES, parts.SURFACE))
+    tuned = [sum(parts.widths_of(own, parts.TUNED)) for own in parts.parts_of(backbone)]
+    sizes = widths, (count, bits // 8)
+    return Layout(
+        digest, precision, *sizes, text.part_for(backbone), (np.argmax(tuned).item(), max(tuned))
+    )
 
 
 def load(folder: Path) -> keras.Model:

@@ -14,6 +14,7 @@ import keras
 from ca_keras import choices, files
 from ca_keras.catalog import (
     audit,
+    augmenting,
     backbone_file,
     calibration,
     database,
@@ -32,6 +33,7 @@ from ca_keras.data.folder_labels import as_products
 from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
 from ca_keras.networks import backbones, embedding, loading
 from ca_keras.recognition import decision
+from ca_keras.recognition.gallery import needs_copies
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.recogniser import Recogniser, Texts
 
@@ -61,14 +63,14 @@ class Catalog(Editor):
     @classmethod
     def build(
         cls,
-        examples: Examples,
+        examples: Examples | None,
         path: files.PathLike,
         *,
         backbone: files.PathLike | keras.Model = choices.CATALOGUE_BACKBONE,
         image_size: int = 224,
-        fine_tune_epochs: int = 0,
+        fine_tune_epochs: int | None = None,
         head: str = "auto",
-        shortlist: int = 5,
+        shortlist: int | None = None,
         full_context: bool = False,
         seed: int = 0,
         skip_unreadable: bool = False,
@@ -83,14 +85,15 @@ class Catalog(Editor):
         Args:
             examples: The photos, with their products as classes. Any number of each will do. Their
                 first discrete context, such as stock or shop, is used. If they have a split, only
-                its training part is enrolled.
+                its training part is enrolled. With None, the products have only their `names`.
             path: The folder.
             backbone: A name for `load_backbone`, or a model of pixels in [0, 1].
             image_size: The side to which photos are resized, unless the backbone fixes it.
-            fine_tune_epochs: Passes over the products with ten or more photos that train a copy
-                of the backbone. With none it stays frozen.
+            fine_tune_epochs: The most passes that tune a copy of the backbone's last block as the
+                Matching Network's f and g. By default up to ten, if the backbone has SigLIP.
             head: Stage one: "linear", "cosine", or "auto" for the one that cross-validates better.
-            shortlist: How many products stage one passes to the Matching Network.
+            shortlist: How many products stage one passes to the Matching Network. By default 5,
+                10 or 20, by the size of the range and by cross-validation.
             full_context: Gives the Matching Network full context embeddings.
             seed: Picks the held-out photos and the initial weights.
             skip_unreadable: Leaves out photos that cannot be decoded, in place of naming them.
@@ -99,38 +102,40 @@ class Catalog(Editor):
             nocontext: Ignores contexts, now and in every later `add`.
             details: For each product, texts that its answers return, such as a barcode.
             names: For each product, what it is called in words. Without one, its label serves.
-            without: Parts to leave out, to see what they add: "domain_shift", "metric", "names",
-                "matching_network" or "confidence".
+                A product that has no photo is enrolled by its name alone.
+            without: Parts to leave out, to see what they add: "copies", "domain_shift", "metric",
+                "names", "matching_network" or "confidence".
         """
         folder = Path(path)
         options = Options(head, shortlist, full_context, seed, nocontext, as_list(without))
-        require_at_least(0, fine_tune_epochs=fine_tune_epochs)
+        require_at_least(0, fine_tune_epochs=fine_tune_epochs or 0)
         require_at_least(4, image_size=image_size)
         _require_new(folder)
-        examples = enrolment.part_of(as_products(examples, nocontext=nocontext), "train")
-        loose = _loose(unlabelled, options)
+        if examples is None and not names:
+            raise InputError("A catalogue needs photos or names. Give some.")
+        given = examples and as_products(examples, nocontext=nocontext)
+        examples, loose = given and enrolment.part_of(given, "train"), _loose(unlabelled, options)
         if isinstance(backbone, keras.Model):
             network = backbones.as_backbone(backbone, image_size)
         else:
             network = embedding.unchanging(backbones.load_backbone(backbone, image_size))
-        batch = enrolment.embedded(network, examples, skip_unreadable)
+        copies = _copies(examples, network, options)
+        if examples and examples.targets is None and "matching_network" not in options.without:
+            network = fine_tuning.tuned(network, examples, copies, fine_tune_epochs, seed)
+        batch, copied, unnamed = (
+            enrolment.embedded(network, own, skip_unreadable) if own else None
+            for own in (examples, copies, loose)
+        )
         with files.claimed(folder, wait=False):
             _require_new(folder)
             with files.atomic(folder / database.BACKBONE) as scratch:
                 network.save(scratch)
                 network = loading.load(scratch)  # A copy, and proof that it will open again.
-                if fine_tune_epochs:
-                    fine_tuning.fine_tune(network, batch.photos, fine_tune_epochs, seed)
-                    network.save(scratch)
-                    batch = enrolment.embedded(network, batch.photos, False)
             layout = backbone_file.layout_of(network, folder)
             with database.created(folder, dataclasses.asdict(options), layout) as stored:
-                enrolment.enrol(stored, batch, not nocontext)
+                enrolment.keep(stored, batch, copied, unnamed, not nocontext)
                 del batch
-                enrolment.describe(stored, names, details)
-                if loose is not None:
-                    batch = enrolment.embedded(network, loose, skip_unreadable)
-                    stored.photos.insert_unlabelled(batch.entries(stored))
+                enrolment.describe(stored, names, details, given.class_names if given else ())
                 refitting.refit(stored)
         catalog = cls(folder)
         catalog._backbone = embedding.unchanging(network)
@@ -150,23 +155,27 @@ class Catalog(Editor):
         Nothing is trained unless, since the last fit, the products, a context or the names have
         doubled, or the `unlabelled` photos have changed. The arguments are those of `build`. New
         `names` and `details` replace those of the same product and column, and need no photos.
+        A name enrols a product that is new.
         """
         if examples is None and unlabelled is None and not details and not names:
             raise InputError("Name the photos to add with --data, --dataset or --unlabelled.")
-        examples = examples and enrolment.part_of(self.labelled(examples), "train")
-        batch, loose = (
-            None if some is None else enrolment.embedded(self._backbone, some, skip_unreadable)
-            for some in (examples, _loose(unlabelled, self._options))
+        given, copies = examples and self.labelled(examples), None
+        if examples := given and enrolment.part_of(given, "train"):
+            with database.opened(self.path) as stored:
+                sizes, made = list(stored.products.counts().values()), stored.photos.copies()
+            if needs_copies(sizes) and len(made) < augmenting.MOST:
+                copies = _copies(examples, self._backbone, self._options)
+        some_photos = examples, copies, _loose(unlabelled, self._options)
+        batch, copied, loose = (
+            enrolment.embedded(self._backbone, own, skip_unreadable) if own else None
+            for own in some_photos
         )
         other = "unlabelled photos" if loose else "details" if details else "names"
         with self._changing(
             f"add {some(batch.photos.class_names, 3) if batch else other}"
         ) as stored:
-            if batch is not None:
-                enrolment.enrol(stored, batch, not self._options.nocontext)
-            if loose is not None:
-                stored.photos.insert_unlabelled(loose.entries(stored))
-            enrolment.describe(stored, names, details)
+            enrolment.keep(stored, batch, copied, loose, not self._options.nocontext)
+            enrolment.describe(stored, names, details, given.class_names if given else ())
             if (batch or loose or names) and (reason := refitting.reason_to_refit(stored)):
                 log.info("%s, so the recogniser is trained again.", reason)
                 refitting.refit(stored)
@@ -351,6 +360,12 @@ def _require_new(folder: Path) -> None:
     if (folder / database.FILE).exists():
         raise InputError(f"{folder} is a catalogue already. Use catalog add, or a new folder.")
     files.require_unused(folder, "--catalog", [database.BACKBONE])
+
+
+def _copies(photos: Examples | None, backbone: keras.Model, options: Options) -> Examples | None:
+    if photos is None or "copies" in options.without:
+        return None
+    return augmenting.copies_of(photos, backbone.input_shape[1:], options.seed)
 
 
 def _loose(unlabelled: Unlabelled | None, options: Options) -> Examples | None:

@@ -38,7 +38,7 @@ class Editor:
     def all_photos(self) -> dict[str, list[str]]:
         """`photos` for every product."""
         with database.opened(self.path) as stored:
-            return stored.photos.all_paths()
+            return {label: [] for label in stored.products.counts()} | stored.photos.all_paths()
 
     def names(self) -> dict[str, str]:
         """The name in words of each product that was given one."""
@@ -91,6 +91,7 @@ class Editor:
             _drop_emptied(stored, rows)
             for number in whole:
                 stored.products.delete(number)
+                stored.state.outdate()  # Also if it had no photo.
 
     def rename(self, old: str, new: str, *, merge: bool = False) -> None:
         """Gives a product another label or, with `merge`, joins it to the product of that label.
@@ -104,6 +105,7 @@ class Editor:
                 raise InputError(f"{old!r} has that name already. Give another.")
             if merge:
                 stored.products.merge(product, stored.products.existing(new))
+                stored.state.outdate()
             elif stored.products.find(new):
                 raise InputError(f"There is a product {new!r} already. To join them, add --merge.")
             elif stored.products.relabel(product, new):
@@ -170,7 +172,11 @@ def _rows(stored: Store, path: str, owners: Labels) -> list[Row]:
 
 def _drop_emptied(stored: Store, rows: Sequence[Row]) -> None:
     for product, label in {row.product: row.label for row in rows}.items():
-        if not stored.photos.paths(product):
+        if stored.photos.paths(product):
+            continue
+        if stored.state.layout().text_part is not None and stored.products.find(label):
+            log.warning("That was the last photo of %r, which stays enrolled by its name.", label)
+        else:
             log.warning("That was the last photo of %r, so the product is gone.", label)
             stored.products.delete(product)
 

@@ -1,6 +1,6 @@
 """From a user's examples to the photos that a catalogue keeps, or is scored on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -11,10 +11,10 @@ from ca_keras import files
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.products import storable
 from ca_keras.catalog.store import Store
-from ca_keras.data import folders, notices
+from ca_keras.data import folders, identifiers, notices
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, some
-from ca_keras.networks import embedding
+from ca_keras.networks import embedding, text
 
 Unlabelled = files.PathLike | Sequence[files.PathLike] | Examples
 Details = Mapping[str, Mapping[str, object]]
@@ -97,6 +97,19 @@ def without_labels(source: Unlabelled) -> Examples:
     return Examples.from_arrays(paths, ["unlabelled"] * len(paths))
 
 
+def keep(
+    stored: Store, batch: Batch | None, copies: Batch | None, loose: Batch | None, contexts: bool
+) -> None:
+    """Stores labelled photos, with `contexts` or without, their copies, and unlabelled photos."""
+    if batch:
+        enrol(stored, batch, contexts)
+    if batch and copies:
+        sources = {photo.label: photo.digest for photo in batch.entries(stored)}
+        stored.photos.insert_copies((sources[own.label], own) for own in copies.entries(stored))
+    if loose:
+        stored.photos.insert_unlabelled(loose.entries(stored))
+
+
 def enrol(stored: Store, batch: Batch, uses_contexts: bool) -> None:
     """Adds the photos, and says which were there already or now stand for two products."""
     photos = batch.photos
@@ -125,10 +138,33 @@ def enrol(stored: Store, batch: Batch, uses_contexts: bool) -> None:
         )
 
 
-def describe(stored: Store, names: Mapping[str, str] | None, details: Details | None) -> None:
-    """Gives enrolled products their names and details, as text."""
-    for product, name in _by_id(stored, names or {}, "names").items():
-        if stored.products.set_name(product, storable(str(name))):
+def describe(
+    stored: Store,
+    names: Mapping[str, str] | None,
+    details: Details | None,
+    not_enrolled: Container[str] = (),
+) -> None:
+    """Gives products their names and details, as text. A name enrols a product that is new.
+
+    That is unless its label is `not_enrolled`, having had photos that were left out.
+    """
+    names = {str(label): storable(str(name)) for label, name in (names or {}).items()}
+    named = (label for label, name in names.items() if name.strip() and label.strip())
+    new = [own for own in named if own not in not_enrolled and stored.products.find(own) is None]
+    if new and stored.state.layout().text_part is None:
+        raise InputError(
+            f"These products have a name but no photo: {some(new)}. Only a backbone with "
+            f"{text.MODEL} reads names. Check the labels, or give each a photo."
+        )
+    for old, what in identifiers.lost_zeros(new, list(stored.products.ids())) if new else ():
+        raise InputError(f"The label {old!r} seems to be the enrolled {what}. Restore the zeros.")
+    if new:
+        log.warning("Enrolled by name alone until a photo comes: %s.", some(new))
+    for label in new:
+        stored.products.set_name(stored.products.ensure(label), names[label])
+        stored.state.outdate()
+    for product, name in _by_id(stored, names, "names").items():
+        if name.strip() and stored.products.set_name(product, name):
             stored.state.outdate()
     for product, own in _by_id(stored, details or {}, "details").items():
         texts = {storable(str(key)): storable(str(value)) for key, value in own.items()}

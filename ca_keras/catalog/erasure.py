@@ -23,13 +23,19 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
             )
         digests = singles | whole
         # These go first, so that the same command finishes the job after a kill.
-        cache.erase(digests)
+        cache.erase([*digests, *stored.photos.copies()])
         for page in (database.AUDIT_PAGE, database.EVALUATION_PAGE):  # They show photos.
             (folder / page).unlink(missing_ok=True)
         stored.photos.delete_everywhere(digests)
-        for label in before.keys() - stored.products.ids().keys():
+        stored.photos.delete_copies()  # Any of them may have the photo in its clutter.
+        layout = stored.state.layout()
+        reads_names = layout.text_part is not None
+        left = {label for label, count in stored.products.counts().items() if count or reads_names}
+        for label in before.keys() - (left - {*map(stored.products.spelling, products)}):
             log.warning("The product %r is gone.", label)
             stored.products.delete(before[label])
+        if layout.tuned[1]:
+            log.warning("The tuned f and g hold no photo, and stay. Only a new build tunes anew.")
         if found := stored.state.calibration():
             gone = {digest.hex() for digest in digests}
             kept = {key: value for key, value in found.mistakes.items() if key not in gone}
@@ -63,7 +69,7 @@ def _of_product(stored: Store, label: str, erased: Sequence[str]) -> set[bytes]:
             )
         if label not in owners:
             found.remove(digest)
-    if not found:
+    if not found and stored.products.find(label) is None:
         raise _no_trace(label)
     return found
 

@@ -41,7 +41,8 @@ def evaluate(
     pipeline, is_known = snapshot.pipeline, truth >= 0
     scored = pipeline.score_all(batch.features, batch.patches)
     decided = {k: v.numpy() for k, v in pipeline.decide(scored, snapshot.calibration).items()}
-    gallery, features = stored.enrolled(with_patches=False).gallery, batch.features[is_known]
+    gallery = stored.enrolled(with_patches=False).gallery
+    features = batch.features[is_known, : sum(gallery.widths)]
     mapped = gallery.mapped(pipeline.metric), pipeline.metric(features).numpy()
     answers = {
         "accuracy": scored.indices[is_known, 0],

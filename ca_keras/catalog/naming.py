@@ -8,6 +8,12 @@ from ca_keras.catalog.store import Store
 from ca_keras.errors import InputError, log, some
 from ca_keras.networks import text
 from ca_keras.recognition.gallery import Names
+from ca_keras.recognition.weights import Fit
+
+
+def are_read(stored: Store, fit: Fit) -> bool:
+    """Whether the recogniser needs the names."""
+    return bool(fit.get("shortlist/names")) or stored.products.has_unpictured()
 
 
 def embedded(stored: Store) -> tuple[Names | None, dict[int, np.ndarray]]:
@@ -19,7 +25,7 @@ def embedded(stored: Store) -> tuple[Names | None, dict[int, np.ndarray]]:
     missing, new = {product: rows[product][0] for product in rows if product not in known}, {}
     # Labels that differ only in their numbers, such as sku_0417, say nothing of the product.
     has_words = len({re.sub(r"[\W\d_]", "", name.lower()) for name, _ in rows.values()}) > 1
-    if missing and (has_words or known):
+    if missing and (has_words or known or stored.products.has_unpictured()):
         try:
             vectors = text.embed(list(missing.values())).astype(np.float16)
             new = dict(zip(missing, vectors, strict=True))

@@ -63,7 +63,7 @@ def current(folder: Path) -> Snapshot:
 def as_stored(stored: Store, folder: Path) -> tuple[Snapshot, dict[int, np.ndarray]]:
     """The catalogue with its calibration as it lies, and the names that had to be embedded."""
     fit, options = fit_of(stored, folder), Options(**stored.state.settings())
-    names, new_names = naming.embedded(stored) if fit.get("shortlist/names") else (None, {})
+    names, new_names = naming.embedded(stored) if naming.are_read(stored, fit) else (None, {})
     called: list = []
 
     def read() -> Enrolled:  # So that nothing here keeps the large arrays.

@@ -120,6 +120,22 @@ class Photos:
         query = "UPDATE OR REPLACE photos SET product = ? WHERE id = ?"
         self._sql.execute(query, [product, photo.id])
 
+    def insert_copies(self, copies: Iterable[tuple[bytes, Photo]]) -> None:
+        """Adds augmented copies, each with the digest of its photo."""
+        layout = self._layout()
+        self._sql.executemany(
+            "INSERT OR IGNORE INTO copies VALUES (NULL, ?, ?, ?)",
+            ((source, photo.digest, _blobs(photo, layout)[0]) for source, photo in copies),
+        )
+
+    def copies(self) -> list[bytes]:
+        """The digests of the augmented copies."""
+        return [digest for (digest,) in self._sql.execute("SELECT digest FROM copies")]
+
+    def delete_copies(self) -> None:
+        """Removes all augmented copies."""
+        self._sql.execute("DELETE FROM copies")
+
     def insert_unlabelled(self, photos: Iterable[Photo]) -> None:
         """Adds photos of no known product."""
         layout = self._layout()

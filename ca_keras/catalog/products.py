@@ -9,23 +9,34 @@ import numpy as np
 
 from ca_keras.errors import InputError
 
-_ENROLLED = "EXISTS (SELECT 1 FROM photos WHERE product = products.id)"
+_PICTURED = "EXISTS (SELECT 1 FROM photos WHERE product = products.id)"
+_ENROLLED = f"({_PICTURED} OR name NOTNULL)"
 
 
 class Products:
-    """The table of products, within a transaction. A row without photos is not enrolled."""
+    """The table of products, within a transaction. An enrolled one has a photo or a name."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection
 
     def counts(self) -> dict[str, int]:
         """Each product's number of photos, in the order of their labels."""
-        query = "SELECT label, count(*) FROM photos JOIN products ON product = products.id"
-        return dict(self._sql.execute(f"{query} GROUP BY 1 ORDER BY 1"))
+        counts = dict(self._sql.execute("SELECT product, count(*) FROM photos GROUP BY 1"))
+        rows = self._sql.execute(f"SELECT label, id FROM products WHERE {_ENROLLED} ORDER BY 1")
+        return {label: counts.get(product, 0) for label, product in rows}
+
+    def pictured(self) -> int:
+        """How many products have a photo."""
+        return self._sql.execute("SELECT count(DISTINCT product) FROM photos").fetchone()[0]
+
+    def has_unpictured(self) -> bool:
+        """Whether any product has only its name."""
+        query = f"SELECT 1 FROM products WHERE name NOTNULL AND NOT {_PICTURED}"
+        return self._sql.execute(query).fetchone() is not None
 
     def ids(self) -> dict[str, int]:
-        """Each product's id, in the order of their labels."""
-        query = f"SELECT label, id FROM products WHERE {_ENROLLED} ORDER BY 1"
+        """Each product's id, in the recogniser's order: by label, and those without photos last."""
+        query = f"SELECT label, id FROM products WHERE {_ENROLLED} ORDER BY NOT {_PICTURED}, 1"
         return dict(self._sql.execute(query))
 
     def spelling(self, label: str) -> str:
@@ -45,7 +56,7 @@ class Products:
         return found
 
     def ensure(self, label: str) -> int:
-        """The id of a product that is about to get photos, and may be new."""
+        """The id of a product that is about to get photos or a name, and may be new."""
         if (found := self.find(label)) is not None:
             return found
         query = "REPLACE INTO products (label) VALUES (?)"
@@ -68,10 +79,13 @@ class Products:
         return bool(self._sql.execute(f"{query} AND embedding NOTNULL", [product]).rowcount)
 
     def merge(self, product: int, into: int) -> None:
-        """Joins two products. The second keeps its own details, and gains those that it lacks."""
+        """Joins two products. The second keeps its name and details, and gains what it lacks."""
         query = "UPDATE OR REPLACE photos SET product = ? WHERE product = ?"
         self._sql.execute(query, [into, product])
         self.set_details(into, self._details_of(product) | self._details_of(into))
+        query = "SELECT name FROM products WHERE id IN (?1, ?2) AND name NOTNULL ORDER BY id = ?1"
+        for (name,) in self._sql.execute(query, [product, into]).fetchmany(1):
+            self.set_name(into, name)
         self.delete(product)
 
     def names(self) -> dict[str, str]:

@@ -15,21 +15,22 @@ def refit(stored: Store) -> None:
     options, sizes = Options(**stored.state.settings()), stored.photos.context_sizes()
     names, new = (None, {}) if "names" in options.without else naming.embedded(stored)
     stored.products.set_name_embeddings(new)
-    products = len(stored.products.ids())
-    log.info("Training the recogniser on %d products.", products)
+    products = stored.products.pictured()
+    log.info("Training the recogniser on the photos of %d products.", products)
     fit = fitting.fit(stored.enrolled()._replace(names=names), options)
     data = {
         "contexts": np.array(list(sizes)),
         "context_sizes": list(sizes.values()),
         "unlabelled": stored.photos.unlabelled_checksum(),
         "named": len(stored.products.names()),
+        "copies": len(stored.photos.copies()),
     }
     stored.state.set_fit(fit | weights.as_part("data", data), products)
 
 
 def embed_new_names(stored: Store) -> None:
     """Embeds the names that have come since the last fit, if names count for anything."""
-    if stored.state.fit().get("shortlist/names"):
+    if naming.are_read(stored, stored.state.fit()):
         stored.products.set_name_embeddings(naming.embedded(stored)[1])
 
 
@@ -45,8 +46,10 @@ def reason_to_refit(stored: Store) -> str | None:
     named = 0 if stored.state.layout().text_part is None else len(stored.products.names())
     if stored.photos.unlabelled_checksum() != data.get("unlabelled", 0):
         return "The unlabelled photos have changed"
-    if len(stored.products.ids()) >= 2 * stored.state.fitted_products():
+    if stored.products.pictured() >= max(2 * stored.state.fitted_products(), 1):
         return "The catalogue has doubled"
+    if _has_grown(len(stored.photos.copies()), int(data.get("copies", 0))):
+        return "The augmented copies are new, or have doubled"
     if _has_grown(named, int(data.get("named", 0))):
         return "The names are new, or have doubled"
     return f"The context {some(grown)} is new, or has doubled" if grown else None

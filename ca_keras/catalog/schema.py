@@ -12,6 +12,8 @@ TABLES = {
     "photos": "product INTEGER, path TEXT, digest BLOB, context TEXT, embedding BLOB, "
     "patches BLOB, UNIQUE (product, digest)",
     "unlabelled": "path TEXT, digest BLOB UNIQUE, embedding BLOB",
+    # Augmented copies. `photo` is the digest of the photo that each was made from.
+    "copies": "photo BLOB, digest BLOB UNIQUE, embedding BLOB",
     # By label, since a stranger has no row in `products`.
     "held_back": "label TEXT, path TEXT, digest BLOB UNIQUE, embedding BLOB, patches BLOB",
     "calibration": "entries TEXT",

@@ -17,9 +17,10 @@ class Layout(NamedTuple):
     Attributes:
         backbone: The digest of the backbone's file, if it was recorded.
         precision: The NumPy type of a stored feature.
-        widths: How many features each joined backbone gave, unless there is just one.
+        widths: The width of each vector that the metric treats apart, unless there is just one.
         patches: How many patches a photo has, and how many bytes each.
         text_part: The joined backbone whose features can be compared with names, if any can.
+        tuned: The joined backbone that has tuned f and g, and how many features they add to those.
     """
 
     backbone: str = ""
@@ -27,6 +28,7 @@ class Layout(NamedTuple):
     widths: tuple[int, ...] = ()
     patches: tuple[int, int] = (0, 0)
     text_part: int | None = None
+    tuned: tuple[int, int] = (0, 0)
 
 
 class State:

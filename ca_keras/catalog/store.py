@@ -8,7 +8,7 @@ from ca_keras.catalog.photos import Photos
 from ca_keras.catalog.products import Products
 from ca_keras.catalog.state import State
 from ca_keras.errors import InputError
-from ca_keras.recognition.gallery import Enrolled, Gallery
+from ca_keras.recognition.gallery import Copies, Enrolled, Gallery, Tuned
 
 
 class Store:
@@ -20,28 +20,43 @@ class Store:
         self.state = State(connection)
 
     def enrolled(self, with_patches: bool = True) -> Enrolled:
-        """All that is kept of the enrolled products, in the order of their labels."""
-        counts, layout = self.products.counts(), self.state.layout()
-        if not counts:
+        """All that is kept of the enrolled products, in the order of `Products.ids`."""
+        products, sizes, layout = self.products.ids(), self.products.counts(), self.state.layout()
+        if not products:
             raise InputError("The catalogue is empty. Add products to it.")
-        total, width = sum(counts.values()), len(self.photos.latest(1)[0][2])
-        vectors = np.empty((total, width), layout.precision)
+        counts, (part, tuned_width) = [sizes[label] for label in products], layout.tuned
+        total, width = sum(counts), sum(layout.widths) or len(self.photos.latest(1)[0][2])
+        vectors, tuned = (np.empty((total, own), layout.precision) for own in (width, tuned_width))
         patches = np.empty((total, *(layout.patches if with_patches else (0, 0))), np.uint8)
         (contexts, paths), ids = np.empty((2, total), object), np.empty(total, int)
-        starts = np.cumsum([0, *counts.values()]).tolist()
-        next_rows = dict(zip(self.products.ids().values(), starts, strict=False))
+        next_rows = dict(zip(products.values(), np.cumsum([0, *counts]).tolist(), strict=False))
         shared = dict[str, str]()  # One object for each context.
         columns = "id, product, path, context, embedding, " + ("patches" if with_patches else "x''")
         for number, product, path, context, vector, bits in self._sql.execute(
             f"SELECT {columns} FROM photos ORDER BY id"
         ):
             row, next_rows[product] = next_rows[product], next_rows[product] + 1
-            vectors[row] = np.frombuffer(vector, layout.precision)
+            features = np.frombuffer(vector, layout.precision)
+            vectors[row], tuned[row] = features[:width], features[width:]
             patches[row] = np.frombuffer(bits, np.uint8).reshape(patches.shape[1:])
             contexts[row], paths[row], ids[row] = shared.setdefault(context, context), path, number
-        rows = self._sql.execute("SELECT embedding FROM unlabelled ORDER BY id")
-        unlabelled = np.frombuffer(b"".join(vector for (vector,) in rows), layout.precision)
-        products = np.repeat(range(len(counts)), list(counts.values()))
-        gallery = Gallery.of(vectors, products, tuple(layout.widths))
-        unlabelled = unlabelled.reshape(-1, width)
-        return Enrolled(gallery, patches, contexts, unlabelled, None, list(counts), paths, ids)
+
+        def split(query: str) -> tuple[list[int], np.ndarray, np.ndarray]:
+            rows = self._sql.execute(query).fetchall()
+            found = np.frombuffer(b"".join(vector for _, vector in rows), layout.precision)
+            found = found.reshape(-1, width + tuned_width)
+            return [number for number, _ in rows], found[:, :width], found[:, width:]
+
+        _, loose, tuned_loose = split("SELECT id, embedding FROM unlabelled ORDER BY id")
+        sources, copies, tuned_copies = split(
+            "SELECT min(photos.id), copies.embedding FROM copies "
+            "JOIN photos ON photo = photos.digest GROUP BY copies.id ORDER BY copies.id"
+        )
+        order = np.argsort(ids)
+        origins = order[np.searchsorted(ids, sources, sorter=order)]
+        return Enrolled(
+            Gallery.of(vectors, np.repeat(range(len(counts)), counts), tuple(layout.widths)),
+            *(patches, contexts, loose, None, list(products), paths, ids),
+            Copies(copies, origins) if sources else None,
+            Tuned(tuned, tuned_loose, tuned_copies, part) if tuned_width else None,
+        )

@@ -52,8 +52,8 @@ def _define_build(values: Flags) -> None:
     flags.DEFINE_bool("nocontext", False, "Ignores contexts, such as stock and shop.", values)
     for name, default, text in (
         ("image_size", 224, "The side to which photos are resized."),
-        ("fine_tune_epochs", 0, "Passes over the data-rich products that train the backbone."),
-        ("shortlist", 5, "How many products the Matching Network picks among."),
+        ("fine_tune_epochs", None, "The most passes that tune f and g. Default: 10 with SigLIP."),
+        ("shortlist", None, "How many products stage two picks among. Default: 5, 10 or 20."),
         ("seed", 0, "Picks the held-out photos and the initial weights."),
     ):
         flags.DEFINE_integer(name, default, text, flag_values=values)
@@ -97,15 +97,18 @@ def _described(values: Flags) -> tuple[ca.Examples | None, dict[str, Any]]:
         "details": tables.read_details(sheet, values.details),
         "names": {label: own["name"] for label, own in tables.read_details(sheet, name).items()},
     }
-    if "path" in sheet:
+    if "path" in sheet and name:  # A row with a name and no path enrols its product by that name.
+        rows = zip(sheet.text("path"), sheet.text("name"), strict=True)
+        sheet = sheet.take([bool(path or not words) for path, words in rows])
+    if "path" in sheet and sheet.lines:
         return tables.read_manifest(sheet, (), (), None, [*name, *values.details]), texts
-    sheet.name_unused(["label", *name, *values.details])
+    sheet.name_unused(["path", "label", *name, *values.details])
     return None, texts
 
 
 def _build(values: Flags, _: list[str]) -> Result:
     examples, texts = _described(values)
-    if examples is None:
+    if examples is None and not texts["names"]:
         raise InputError(f"{values.data} has no column path, to name the photos. Add it.")
     options = {name: getattr(values, name) for name in _BUILDING}
     return size(ca.Catalog.build(examples, values.catalog, **texts, **options))

@@ -62,6 +62,13 @@ class Sheet:
     def __contains__(self, column: str) -> bool:
         return key(column) in self.columns
 
+    def take(self, mask: Sequence[bool]) -> Sheet:
+        """Some of the rows."""
+        columns = {name: [*itertools.compress(own, mask)] for name, own in self.columns.items()}
+        return dataclasses.replace(
+            self, columns=columns, lines=[*itertools.compress(self.lines, mask)]
+        )
+
     def text(self, column: str, *, required: bool = False) -> list[str]:
         """A column's cells."""
         cells = list(self.columns[key(column)])

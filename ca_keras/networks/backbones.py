@@ -25,6 +25,7 @@ from ca_keras.networks.towers import Tower
 
 DEFAULT = "dinov2-small"
 FAST = ":fast"
+_COLOUR_BESIDE_TEXTURE = 0.18
 
 
 def load_backbone(name: files.PathLike = DEFAULT, image_size: int = 224) -> keras.Model:
@@ -78,7 +79,7 @@ def inception_v3(image_size: int, weights: str | None = "imagenet") -> keras.Mod
 
 
 def _single(name: str, image_size: int, fast: bool) -> keras.Model:
-    """One network, from pixels to its features or to `[features, patches]`."""
+    """One network, from pixels to its features and any further outputs of a part."""
     if name.lower().endswith(".keras"):
         return as_backbone(loading.load(name), image_size)
     if name == "inception_v3":
@@ -109,7 +110,17 @@ def _dinov2(tower: Tower, pixels: keras.KerasTensor) -> keras.Model:
     texture = layers.UnitNormalization()(layers.GlobalAveragePooling1D()(earlier))
     details = layers.Rescaling(0.5)(layers.Concatenate()([texture, colours.histogram(pixels)]))
     features = layers.Concatenate()([layers.UnitNormalization()(tower.summary), details])
-    return keras.Model(pixels, [features, patches.sketch(tower.norm(tower.patches[-1]))])
+    sketch = patches.sketch(tower.norm(tower.patches[-1]))
+    return keras.Model(pixels, [features, sketch, _surface(tower, pixels)])
+
+
+def _surface(tower: Tower, pixels: keras.KerasTensor) -> keras.KerasTensor:
+    """Near twins differ in print and colour, which the later blocks have learned to ignore."""
+    early = tower.patches[max(len(tower.patches) // 3 - 1, 0)]
+    early = layers.LayerNormalization(epsilon=1e-9, center=False, scale=False)(early)
+    texture = layers.UnitNormalization()(layers.GlobalAveragePooling1D()(early))
+    colour = layers.Rescaling(_COLOUR_BESIDE_TEXTURE)(colours.layout(pixels))
+    return parts.as_output(parts.SURFACE, layers.Concatenate()([texture, colour]))
 
 
 def _from_keras_hub(

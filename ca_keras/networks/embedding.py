@@ -32,16 +32,18 @@ class Embedded:
     """What a backbone made of some photos.
 
     Attributes:
-        features: `float32 [photos, features]`.
+        features: `float32 [photos, features]`, all that `parts.describe` gives but the tokens.
         patches: `uint8 [photos, patches, bytes]`, each patch's packed bits. There may be none.
         problems: The reason for each unreadable row.
         digests: Each photo's `digest`.
+        tokens: `float16 [photos, numbers]`, if the backbone gives any.
     """
 
     features: np.ndarray
     patches: np.ndarray
     problems: dict[int, str]
     digests: list[bytes]
+    tokens: np.ndarray
 
     def as_inputs(self, examples: Examples, skip_unreadable: bool) -> Examples:
         """The examples that were embedded, with the features as their inputs."""
@@ -60,28 +62,32 @@ def embed(backbone: keras.Model, examples: Examples, *, skip_unreadable: bool = 
         examples: The photos.
         skip_unreadable: Leaves out photos that cannot be decoded, in place of naming them.
     """
-    return embed_all(backbone, examples, with_patches=False).as_inputs(examples, skip_unreadable)
+    return embed_all(backbone, examples, plain=True).as_inputs(examples, skip_unreadable)
 
 
-def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool = True) -> Embedded:
-    """Runs each part of the backbone on the photos that its cache does not hold."""
+def embed_all(backbone: keras.Model, examples: Examples, *, plain: bool = False) -> Embedded:
+    """Runs each part of the backbone on the photos that its cache does not hold.
+
+    With `plain` it gives only the backbone's own output, and no patches.
+    """
     examples = examples.as_pictures(backbone.input_shape[1:])
-    with_bits = parts.patch_part(backbone) if with_patches else None
+    with_bits, tokens = None if plain else parts.patch_part(backbone), _tokens_of(backbone)
+    width = backbone.output_shape[-1] if plain else sum(parts.widths_of(backbone)) - tokens
     found = Embedded(
-        images.allocate((len(examples), backbone.output_shape[-1]), np.float32),
-        images.allocate((len(examples), *_layout(with_bits)["patches"].shape), np.uint8),
+        images.allocate((len(examples), width), np.float32),
+        images.allocate((len(examples), *_sketch_of(with_bits)), np.uint8),
         {},
         [],
+        images.allocate((len(examples), tokens), np.float16),
     )
     networks, replicas = parts.parts_of(backbone), Replicas()
-    columns = np.split(found.features, np.cumsum(parts.widths_of(backbone))[:-1], axis=1)
+    columns = [own[own < width] for own in parts.columns_of(backbone)]
     _require_same_job(replicas, networks, examples)
     with (
         contextlib.ExitStack() as stack,
         progress.bar("Embedding", len(examples), "photo") as bar,
     ):
-        opened = (Cache(*_key(part), precision.rounding(part, ROUNDING)) for part in networks)
-        caches = [stack.enter_context(contextlib.closing(cache)) for cache in opened]
+        caches = [stack.enter_context(_cache_of(part)) for part in networks]
         # In each round, every worker takes one chunk and then hears of the others'.
         for first in range(0, len(examples), _CHUNK * replicas.workers):
             own = examples.rows[first + _CHUNK * replicas.worker :][:_CHUNK]
@@ -92,7 +98,10 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
                 problems = {row: str(why) for row, why in enumerate(chunk["problems"]) if why}
                 for index, network in enumerate(networks):
                     outputs = chunk[f"outputs_{index}"]
-                    columns[index][rows] = outputs["features"]
+                    own = columns[index]
+                    found.features[rows, own] = outputs["features"][:, : len(own)]
+                    if outputs["tokens"].size:
+                        found.tokens[rows] = outputs["tokens"]
                     if network is with_bits:
                         found.patches[rows] = outputs["patches"]
                     if worker != replicas.worker:
@@ -105,10 +114,22 @@ def embed_all(backbone: keras.Model, examples: Examples, *, with_patches: bool =
     return found
 
 
+def remember(part: keras.Model, found: Embedded) -> None:
+    """Puts into a part's cache what it would make of some photos, since that is known already."""
+    outputs = np.zeros(len(found.digests), _layout(part))
+    outputs["features"], outputs["patches"] = found.features, found.patches
+    with _cache_of(part) as cache:
+        _keep(cache, found.digests, outputs, found.problems)
+
+
 def unchanging(backbone: keras.Model) -> keras.Model:
     """Marks a backbone that nobody else holds, so that its weights are not checked at each use."""
     _UNCHANGING.update(parts.parts_of(backbone))
     return backbone
+
+
+def _cache_of(part: keras.Model) -> contextlib.closing[Cache]:
+    return contextlib.closing(Cache(*_key(part), precision.rounding(part, ROUNDING)))
 
 
 def _key(network: keras.Model) -> tuple[str, np.ndarray]:
@@ -141,7 +162,7 @@ def _require_same_job(
 def _keep(
     cache: Cache, digests: Sequence[bytes], outputs: np.ndarray, problems: dict[int, str]
 ) -> None:
-    """Adds another worker's outputs, so that any of the machines can go on alone."""
+    """Adds outputs from elsewhere, such as another worker's, so that each can go on alone."""
     known = cache.get(digests)
     rows = (row for row, key in enumerate(digests) if key not in known and row not in problems)
     cache.put({digests[row]: outputs[row].tobytes() for row in rows})
@@ -187,15 +208,24 @@ def _through_all(
             precision.warn_if_slow()
         inputs = [as_model_inputs(np.array([pixels[row] for row in rows])) for rows in batches]
         for rows, (features, bits) in zip(batches, replicas.describe(network, inputs), strict=True):
-            outputs["features"][rows] = features
+            both = np.split(features, outputs["features"].shape[1:], axis=1)
+            outputs["features"][rows], outputs["tokens"][rows] = both
             outputs["patches"][rows] = np.packbits(bits.numpy(), axis=-1)
             cache.put({digests[row]: outputs[row].tobytes() for row in rows})
     return found
 
 
-def _layout(network: keras.Model | None) -> np.dtype:
+def _layout(network: keras.Model) -> np.dtype:
     """One photo's outputs, as the cache keeps them."""
-    shapes: list = [output.shape[1:] for output in network.outputs] if network else [(0,)]
-    features, *sketch = shapes
-    count, bits = sketch[0] if sketch else (0, 0)
-    return np.dtype([("features", "<f4", features), ("patches", "u1", (count, bits // 8))])
+    tokens, sketch = _tokens_of(network), _sketch_of(parts.patch_part(network))
+    features = "features", "<f4", (sum(parts.widths_of(network)) - tokens,)
+    return np.dtype([features, ("patches", "u1", sketch), ("tokens", "<f2", (tokens,))])
+
+
+def _sketch_of(part: keras.Model | None) -> tuple[int, int]:
+    count, bits = part.outputs[1].shape[1:] if part else (0, 0)
+    return count, bits // 8
+
+
+def _tokens_of(network: keras.Model) -> int:
+    return sum(parts.widths_of(network, parts.TOKENS))

@@ -143,10 +143,16 @@ class AttentionPooling(Block):
         self.probe = self.add_weight(shape=(1, width), name="probe")
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        """`[photos, width]`."""
+        """`[photos, width]`. The query is fixed, so no token needs a key or a value of its own."""
         _, count, width = tokens.shape
-        query, rows = self._by_head(self.probe, 1), tf.reshape(tokens, [-1, width])
-        return self._refine(self._attend(query, rows, count))
+        keys, values, query = (
+            tf.reshape(weight, [-1, self.heads, width // self.heads])
+            for weight in (self.key.kernel, self.value.kernel, self.probe)
+        )
+        scores = tf.reshape(tokens, [-1, width]) @ tf.reduce_sum(keys * self._scaled(query), 2)
+        weights = tf.nn.softmax(tf.reshape(scores, [-1, count, self.heads]), axis=1)
+        read = tf.einsum("bhd,dhe->bhe", tf.matmul(weights, tokens, transpose_a=True), values)
+        return self._refine(self.mix(tf.reshape(read, [-1, width]) + self.value.bias))
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """See `call`."""

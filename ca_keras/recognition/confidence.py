@@ -39,7 +39,7 @@ def features(candidates: Candidates, terms: Mapping[str, Any], logits: tf.Tensor
         "nearest": own(candidates.cosines()[..., 0]),
         "patches": own(patches),
         "patch_lead": own(patches) - tf.nn.relu(tf.reduce_max(others(patches), axis=1)),
-        "in_span": own(candidates.in_span),
+        "in_span": own(candidates.neutral(candidates.in_span)),
     }
     return tf.stack([found[name] for name in FEATURES], axis=1)
 

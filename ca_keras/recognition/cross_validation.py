@@ -1,5 +1,6 @@
 """Asking part of a catalogue about its other photos, which is what every part is fitted on."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from ca_keras import progress
 from ca_keras.recognition import folds, patch_matches
 from ca_keras.recognition.domain_shift import DomainShift
 from ca_keras.recognition.evidence import Index, Queries
-from ca_keras.recognition.gallery import Enrolled, Gallery
+from ca_keras.recognition.gallery import Copies, Enrolled, Gallery
 from ca_keras.recognition.hints import Hints
 from ca_keras.recognition.metric import MOST_FITTED, SHRINKAGE, Metric
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.pipeline import Pipeline
+from ca_keras.recognition.shortlist import SHORTEST
 from ca_keras.recognition.support import PATCHED, SHOTS, Candidates
 from ca_keras.recognition.weights import Fit
 
@@ -53,17 +55,17 @@ class HeldOut(NamedTuple):
             yield some, self.batch(some)
 
 
-def fitted_metric(gallery: Gallery, fit: Fit, options: Options) -> Metric:
-    """The metric of these photos, under the shares and the shift that are fitted so far."""
-    shrinkage = np.inf if "metric" in options.without else SHRINKAGE
-    return Metric.fit(gallery, fit["metric/shares"], DomainShift.of(fit), shrinkage)
+def fitted_metric(gallery: Gallery, fit: Fit, copies: Copies | None) -> Metric:
+    """The metric of these photos, under the shares, shift and shrinkage that are fitted so far."""
+    shrinkage = float(fit.get("metric/shrinkage", SHRINKAGE))
+    return Metric.fit(gallery, fit["metric/shares"], DomainShift.of(fit), shrinkage, copies)
 
 
-def index_of(enrolled: Enrolled, kept: np.ndarray, fit: Fit, options: Options) -> Index:
+def index_of(enrolled: Enrolled, kept: np.ndarray, fit: Fit) -> Index:
     """Some of the photos, through a metric that has seen no others."""
     gallery, names = enrolled.gallery, enrolled.names
     sampled = kept & gallery.sample_mask(MOST_FITTED)
-    metric = fitted_metric(gallery.take(sampled if sampled.any() else kept), fit, options)
+    metric = fitted_metric(gallery.take(sampled if sampled.any() else kept), fit, enrolled.copies)
     names = names and names._replace(vectors=names.vectors[np.unique(gallery.products[kept])])
     return Index(gallery.mapped(metric, kept), metric, names)
 
@@ -85,6 +87,8 @@ def held_out(
     It is asked about photos that look unlike those it saw. If it is then hardly better than
     chance, as where a product's faces are unrelated, random photos are held out instead.
     """
+    # The weights hold for any length, and a long shortlist would cost as many times the memory.
+    options = dataclasses.replace(options, shortlist=options.shortlist or SHORTEST)
     chance = 1 / len(enrolled.gallery.counts)
     found = _rounds(enrolled, Gallery.dissimilar_half, fit, options, rng)
     places = np.zeros(0) if found is None else found.places[found.is_known]
@@ -101,9 +105,7 @@ def _rounds(
     strangers = max(round(_SHARE_OF_STRANGERS * products), 1) if products > 2 else 0
     with progress.bar("Cross-validating", ROUNDS, "fold") as bar:
         for kept, asked in folds.draw(gallery, half, ROUNDS, strangers, rng):
-            pipeline = Pipeline(
-                index_of(enrolled, kept, fit, options), enrolled.patches, fit, options
-            )
+            pipeline = Pipeline(index_of(enrolled, kept, fit), enrolled.patches, fit, options)
             present = np.unique(gallery.products[kept])
             for rows in np.split(asked, range(_BATCH, len(asked), _BATCH)):
                 queries, truth = queries_of(enrolled, rows, pipeline.metric), gallery.products[rows]

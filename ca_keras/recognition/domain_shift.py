@@ -24,6 +24,7 @@ FEWEST_PRODUCTS = 5
 _MOST_PRODUCTS, _LEAST_READABLE = 2000, 0.3
 # The probe's memory grows with the square of its photos, so each domain has a limit too.
 _PROBED_IN_A_CONTEXT, _PROBED_IN_A_DOMAIN = 300, 900
+_Cells = dict[str, list[tuple[int, np.ndarray]]]  # For each context, each product with its photos.
 
 
 class DomainShift(NamedTuple):
@@ -49,24 +50,10 @@ class DomainShift(NamedTuple):
     @classmethod
     def find(cls, enrolled: Enrolled) -> DomainShift | None:
         """The shift among these photos. None if there are not two contexts to compare."""
-        vectors, products = enrolled.gallery.vectors, enrolled.gallery.products
-        names, codes = np.unique(enrolled.contexts, return_inverse=True)
-        # For each context, each product with its photos.
-        cells = {
-            str(name): [
-                (products[rows[own[0]]], vectors[rows[own]])
-                for own in _evenly(group_rows(products[rows]), _MOST_PRODUCTS)
-            ]
-            for name, rows in zip(names, group_rows(codes), strict=True)
-        }
-        if len(enrolled.unlabelled):
-            photos = _evenly(list(enrolled.unlabelled[:, None]), _MOST_PRODUCTS)
-            cells[UNLABELLED] = [(-1 - number, photo) for number, photo in enumerate(photos)]
+        cells = _cells(enrolled)
         if not (used := _usable({name: len(found) for name, found in cells.items()})):
             return None
-        means = np.array(
-            [np.mean([p.mean(axis=0, dtype="f4") for _, p in cells[name]], axis=0) for name in used]
-        )
+        means = _means(cells, used)
         contexts, domains, probed = np.array(used), _two_domains(means), []
         for domain in (0, 1):
             samples = (_evenly(cells[n], _PROBED_IN_A_CONTEXT) for n in contexts[domains == domain])
@@ -82,6 +69,11 @@ class DomainShift(NamedTuple):
         return cls(contexts, means, domains, _classifier(x, y))
 
 
+def context_means(enrolled: Enrolled, contexts: Iterable[str]) -> np.ndarray:
+    """`DomainShift.means` for other features of the same photos."""
+    return _means(_cells(enrolled), contexts)
+
+
 def in_domains(enrolled: Enrolled, shift: DomainShift | None) -> Enrolled:
     """The photos with the domain of their context or, in another context, the one they look like.
 
@@ -95,6 +87,27 @@ def in_domains(enrolled: Enrolled, shift: DomainShift | None) -> Enrolled:
     for row in np.flatnonzero(domains < 0):
         domains[row] = enrolled.gallery.vectors[row] @ slopes + bias > 0
     return enrolled._replace(gallery=enrolled.gallery.with_domains(domains))
+
+
+def _cells(enrolled: Enrolled) -> _Cells:
+    vectors, products = enrolled.gallery.vectors, enrolled.gallery.products
+    names, codes = np.unique(enrolled.contexts, return_inverse=True)
+    cells = {
+        str(name): [
+            (products[rows[own[0]]], vectors[rows[own]])
+            for own in _evenly(group_rows(products[rows]), _MOST_PRODUCTS)
+        ]
+        for name, rows in zip(names, group_rows(codes), strict=True)
+    }
+    if len(enrolled.unlabelled):
+        photos = _evenly(list(enrolled.unlabelled[:, None]), _MOST_PRODUCTS)
+        cells[UNLABELLED] = [(-1 - number, photo) for number, photo in enumerate(photos)]
+    return cells
+
+
+def _means(cells: _Cells, contexts: Iterable[str]) -> np.ndarray:
+    own = ([photos.mean(axis=0, dtype="f4") for _, photos in cells[name]] for name in contexts)
+    return np.array([np.mean(products, axis=0) for products in own])
 
 
 def _usable(sizes: dict[str, int]) -> list[str]:

@@ -19,11 +19,13 @@ class Index(NamedTuple):
         gallery: Their photos, through the metric.
         metric: That metric.
         names: Their embedded names, if there are any.
+        unpictured: How many products without a photo follow those of the gallery.
     """
 
     gallery: Gallery
     metric: Metric
     names: Names | None
+    unpictured: int = 0
 
 
 class Queries(NamedTuple):
@@ -35,6 +37,7 @@ class Queries(NamedTuple):
         patches: `[photos, patches, bits]`, each -1 or 1.
         domains: `int [photos]`, the domain that each is from.
         hidden: `int [photos]`, a product that each is to be answered without.
+        tuned: `[photos, features]`, what a tuned f gave, at length one.
     """
 
     features: tf.Tensor
@@ -42,6 +45,7 @@ class Queries(NamedTuple):
     patches: tf.Tensor
     domains: tf.Tensor
     hidden: np.ndarray | None = None
+    tuned: tf.Tensor | None = None
 
 
 class Source:

@@ -1,10 +1,7 @@
 """Fitting a recogniser's parts to a catalogue's photos, one after the other."""
 
-import dataclasses
-
 import numpy as np
 
-from ca_keras.data import encoded
 from ca_keras.errors import log
 from ca_keras.recognition import (
     confidence,
@@ -12,25 +9,34 @@ from ca_keras.recognition import (
     fusion,
     matching_network,
     network_training,
+    regression,
     shortlist_fitting,
+    tuned_metric,
 )
 from ca_keras.recognition.confidence import Confidence, Outcomes
 from ca_keras.recognition.cross_validation import HeldOut
 from ca_keras.recognition.domain_shift import FEWEST_PRODUCTS, DomainShift, in_domains
-from ca_keras.recognition.gallery import Enrolled
+from ca_keras.recognition.evidence import SHARPNESS
+from ca_keras.recognition.gallery import Enrolled, needs_copies
 from ca_keras.recognition.matching_network import MatchingNetwork
+from ca_keras.recognition.metric import Metric
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.weights import Fit, as_part
 
-_FEWEST_SHORTLISTS, _FEWEST_IN_SEVERAL_SCENES = 60, 20
-_UNFITTED_LEAST_SCORE = 0.9
+_FEWEST_SHORTLISTS = 60
+_UNFITTED_LEAST_SCORE, _LEAST_SCORE_OF_A_NAME = 0.9, 0.2
 # Folds repeat their photos, and only resemble real use. So they count as no more than this.
 _MOST_BELIEVED = 300
 
 
 def fit(enrolled: Enrolled, options: Options) -> Fit:
     """Everything that a catalogue learns from its embeddings. It takes over the arrays."""
-    rng, enrolled = np.random.default_rng(options.seed), _with_scenes(enrolled)
+    if not len(enrolled.gallery.counts):
+        return of_names_alone(enrolled.gallery.widths)
+    rng = np.random.default_rng(options.seed)
+    enrolled = enrolled._replace(gallery=enrolled.gallery.with_scenes(enrolled.paths))
+    if not needs_copies(enrolled.gallery.counts):
+        enrolled = enrolled._replace(copies=None)
     shift = None if "domain_shift" in options.without else DomainShift.find(enrolled)
     found, enrolled = (
         as_part("domain_shift", shift._asdict() if shift else {}),
@@ -50,28 +56,37 @@ def fit(enrolled: Enrolled, options: Options) -> Fit:
     fused = {name: fusion.PRIORS[name].start for name in ("shortlist", *network)}
     if held_out is not None and np.sum(held_out.places >= 0) >= _FEWEST_SHORTLISTS:
         fused = _stage_two(network, held_out, options, rng)
+        if network:
+            network, fused = _or_a_baseline(network, fused, held_out, options)
     network = {name: similarity for name, similarity in network.items() if fused.get(name)}
     model = Confidence.starting(_UNFITTED_LEAST_SCORE)
     if held_out is not None:
         model = _confidence(held_out, network, fused, options)
+    if enrolled.tuned:
+        # They have seen the folds' photos, so no weight can be fitted for them. They take the
+        # place of the frozen block that they are copies of, with its share.
+        found |= tuned_metric.fit(enrolled, enrolled.tuned, shift)
+        weight = (
+            max(fused["shortlist"], SHARPNESS / 2) * found["metric/shares"][enrolled.tuned.part]
+        )
+        fused |= {"tuned": weight, "untuned": -weight}
     return {
         **found,
-        **cross_validation.fitted_metric(gallery, found, options).weights(),
+        **cross_validation.fitted_metric(gallery, found, enrolled.copies).weights(),
         **matching_network.weights_of(network),
         **as_part("fusion", fused),
         **as_part("confidence", model.weights),
     }
 
 
-def _with_scenes(enrolled: Enrolled) -> Enrolled:
-    """Tells the gallery which boxes share a picture, if enough products are in several."""
-    pictures, scenes = np.unique_inverse([encoded.file_of(path) for path in enrolled.paths])
-    if len(pictures) == len(scenes):
-        return enrolled
-    seen = np.bincount(np.unique([enrolled.gallery.products, scenes], axis=1)[0])
-    if np.sum(seen > 1) < min(_FEWEST_IN_SEVERAL_SCENES, len(seen) / 2):
-        return enrolled
-    return enrolled._replace(gallery=dataclasses.replace(enrolled.gallery, scenes=scenes))
+def of_names_alone(widths: tuple[int, ...]) -> Fit:
+    """What holds until a product has a photo."""
+    shares = shortlist_fitting.starting_shares(len(widths))
+    metric = Metric(
+        np.zeros(sum(widths), "f4"), [np.eye(own, dtype="f4") for own in widths], shares
+    )
+    known = as_part("confidence", Confidence.starting(_LEAST_SCORE_OF_A_NAME).weights)
+    return metric.weights() | known | as_part("fusion", {"shortlist": SHARPNESS})
 
 
 def _stage_two(
@@ -100,6 +115,24 @@ def _stage_two(
         if helps or fusion.clearly_helps("vectors", *own):
             return fusion.fitted(*own)
     return fusion.fitted({name: terms[name] for name in terms if name != "vectors"}, *answers)
+
+
+def _or_a_baseline(
+    network: MatchingNetwork, fused: dict[str, float], held_out: HeldOut, options: Options
+) -> tuple[MatchingNetwork, dict[str, float]]:
+    """Stage one alone or plain matching on its features, if either is right more often."""
+    plain = matching_network.untrained(held_out.candidates.query.shape[1], 0, options)
+    plain["vectors"].log_scale.assign(np.log(SHARPNESS))
+    alone, rows = {"shortlist": fused["shortlist"]}, np.flatnonzero(held_out.places >= 0)
+    methods = [(network, fused), ({}, alone), (plain, {"shortlist": 0.0, "vectors": 1.0})]
+
+    def accuracy(method: tuple[MatchingNetwork, dict[str, float]]) -> float:
+        used = {name: own for name, own in method[0].items() if method[1].get(name)}
+        terms = (fusion.terms(used, some) for _, some in held_out.batches(rows))
+        picks = np.concatenate([np.argmax(fusion.logits(own, method[1]), axis=1) for own in terms])
+        return regression.means_by(held_out.truth[rows], picks == held_out.places[rows]).mean()
+
+    return max(methods, key=accuracy)
 
 
 def _confidence(

@@ -28,13 +28,14 @@ _STANDARD_ERRORS = 2
 
 def terms(network: MatchingNetwork, candidates: Candidates) -> dict[str, tf.Tensor]:
     """Stage one's score, two functions of each product's number of photos, and stage two's."""
-    counts = tf.minimum(candidates.counts, MOST_SEARCHED)
-    return {
-        "shortlist": candidates.scores,
+    counts = tf.clip_by_value(candidates.counts, 1, MOST_SEARCHED)
+    of_photos = {
         "few_photos": 1 / counts,
         "many_photos": tf.math.log(counts),
         **matching_network.logits(network, candidates),
+        **matching_network.tuned_logits(candidates),
     }
+    return {"shortlist": candidates.scores} | tf.nest.map_structure(candidates.neutral, of_photos)
 
 
 def logits(values: Terms, weights: Mapping[str, Any]) -> Any:

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-_CHUNK = 4096
+from ca_keras import algebra
+from ca_keras.data import encoded
+
+_CHUNK, _FEWEST_IN_SEVERAL_SCENES, _FEWEST_SPARE = 4096, 20, 30
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,6 +88,15 @@ class Gallery:
             self.vectors[rows] = self.vectors[order[rows]]
         return dataclasses.replace(self, origins=self.origins[order], domains=domains[order])
 
+    def with_scenes(self, paths: Sequence[str] | np.ndarray) -> Gallery:
+        """Notes which origins are boxes of one picture, if enough products are in several."""
+        pictures, scenes = np.unique_inverse([encoded.file_of(path) for path in paths])
+        if len(pictures) == len(scenes):
+            return self
+        seen = np.bincount(np.unique([self.products, scenes[self.origins]], axis=1)[0])
+        is_enough = np.sum(seen > 1) >= min(_FEWEST_IN_SEVERAL_SCENES, len(seen) / 2)
+        return dataclasses.replace(self, scenes=scenes) if is_enough else self
+
     def by_domain(self) -> Gallery:
         """The same photos, in which each domain of a product counts as a product."""
         if self.domains is None:
@@ -151,8 +163,37 @@ class Names(NamedTuple):
     part: int
 
 
+class Copies(NamedTuple):
+    """The features of augmented copies, and the origin of the photo that each is a copy of."""
+
+    vectors: np.ndarray
+    origins: np.ndarray
+
+    def of(self, gallery: Gallery) -> tuple[np.ndarray, np.ndarray]:
+        """The features of the copies of a gallery's photos, and those photos' rows."""
+        is_there, order = np.isin(self.origins, gallery.origins), np.argsort(gallery.origins)
+        places = np.searchsorted(gallery.origins, self.origins[is_there], sorter=order)
+        return self.vectors[is_there], order[places]
+
+    def spread(self, gallery: Gallery) -> np.ndarray:
+        """How those copies and their photos lie around their mean."""
+        vectors, rows = self.of(gallery)
+        photos = np.unique(rows)
+        both = np.concatenate([vectors, gallery.vectors[photos]])
+        return algebra.within_classes(both, np.append(rows, photos)).astype(np.float32)
+
+
+class Tuned(NamedTuple):
+    """What f and g made of a catalogue's photos, and the joined backbone whose tail they are."""
+
+    photos: np.ndarray
+    unlabelled: np.ndarray
+    copies: np.ndarray
+    part: int
+
+
 class Enrolled(NamedTuple):
-    """All that a catalogue keeps of its products.
+    """All that a catalogue keeps of its products. Those without a photo come after the gallery's.
 
     Attributes:
         gallery: The photos' features and products.
@@ -163,6 +204,8 @@ class Enrolled(NamedTuple):
         labels: Each product's label.
         paths: Where each photo was enrolled from.
         ids: Each photo's number in the catalogue.
+        copies: What stands in for further photos, where products have only one.
+        tuned: The vectors of tuned f and g, if the catalogue has those.
     """
 
     gallery: Gallery
@@ -173,6 +216,13 @@ class Enrolled(NamedTuple):
     labels: Sequence[str] = ()
     paths: Sequence[str] | np.ndarray = ()
     ids: Sequence[int] | np.ndarray = ()
+    copies: Copies | None = None
+    tuned: Tuned | None = None
+
+
+def needs_copies(counts: np.ndarray | Sequence[int]) -> bool:
+    """Whether products with these numbers of photos can spare too few to fit anything."""
+    return bool(np.sum(np.asarray(counts) // 2) < _FEWEST_SPARE)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

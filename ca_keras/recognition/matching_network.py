@@ -9,6 +9,7 @@ from ca_keras.recognition.support import Candidates
 
 MatchingNetwork = dict[str, Similarity]
 """Its similarities between a query and a support photo, by the names of their terms in `fusion`."""
+_SOFTNESS = 10.0
 
 
 def attend(similarity: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
@@ -23,12 +24,20 @@ def attend(similarity: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     shots = similarity.shape[2]
     is_real = tf.range(shots, dtype=tf.float32) < counts[..., None]
     total = tf.reduce_logsumexp(tf.where(is_real, similarity, -1e9), axis=2)
-    return total - tf.math.log(tf.minimum(counts, shots))
+    return total - tf.math.log(tf.clip_by_value(counts, 1, shots))
 
 
 def logits(network: MatchingNetwork, candidates: Candidates) -> dict[str, tf.Tensor]:
     """`[photos, candidates]` by each similarity."""
     return {name: attend(own(candidates), candidates.counts) for name, own in network.items()}
+
+
+def tuned_logits(candidates: Candidates) -> dict[str, tf.Tensor]:
+    """By tuned f and g and by their frozen original, on the scale of cosines. None if untuned."""
+    if not candidates.tuned.shape[2]:
+        return {}
+    pairs = zip(("tuned", "untuned"), tf.unstack(candidates.tuned, axis=-1), strict=True)
+    return {name: attend(_SOFTNESS * own, candidates.counts) / _SOFTNESS for name, own in pairs}
 
 
 def untrained(features: int, patches: int, options: Options) -> MatchingNetwork:

@@ -12,11 +12,11 @@ from ca_keras import algebra
 from ca_keras.context import erasing
 from ca_keras.recognition import weights
 from ca_keras.recognition.domain_shift import DomainShift
-from ca_keras.recognition.gallery import Gallery, blocks
+from ca_keras.recognition.gallery import Copies, Gallery, blocks
 
 MOST_FITTED = 30_000
 SHRINKAGE = 0.3
-# How a shop's photos vary says less about stock photos, so across contexts it is damped less.
+# How a shop's photos vary says less about stock photos, and how copies vary less about real ones.
 _SHRINKAGE_ACROSS = 3.0
 
 
@@ -43,7 +43,12 @@ class Metric:
 
     @classmethod
     def fit(
-        cls, gallery: Gallery, shares: np.ndarray, shift: DomainShift | None, shrinkage: float
+        cls,
+        gallery: Gallery,
+        shares: np.ndarray,
+        shift: DomainShift | None,
+        shrinkage: float,
+        copies: Copies | None = None,
     ) -> Metric:
         """Shrinks the directions in which photos of one product differ: light, angle, shelf."""
         sample = gallery.take(gallery.sample_mask(MOST_FITTED))
@@ -54,9 +59,11 @@ class Metric:
             centre, shrinkage = shift.means.mean(axis=0), max(shrinkage, _SHRINKAGE_ACROSS)
             sample = sample.by_domain()
             means = sample.means()
-        matrices = []
+        matrices, made_up = [], copies.spread(gallery) if copies else sample.vectors[:0]
+        shrinkage = max(shrinkage, _SHRINKAGE_ACROSS) if len(made_up) else shrinkage
         for block in blocks(gallery.widths):
             spread = sample.vectors[:, block] - means[sample.products, block]
+            spread = np.concatenate([spread, made_up[:, block]])
             is_whitened = np.isfinite(shrinkage) and spread.any()
             own = algebra.whitening(spread, shrinkage) if is_whitened else np.eye(spread.shape[1])
             if shift is not None:

@@ -17,8 +17,9 @@ from ca_keras.recognition.gallery import Enrolled
 from ca_keras.recognition.hints import Hints
 from ca_keras.recognition.metric import Metric, variable
 from ca_keras.recognition.options import Options
-from ca_keras.recognition.shortlist import Shortlister
-from ca_keras.recognition.support import Candidates, SupportIndex
+from ca_keras.recognition.shortlist import SHORTEST, Shortlister
+from ca_keras.recognition.support import Candidates, SupportIndex, never_empty
+from ca_keras.recognition.tuned_metric import TunedPhotos
 
 _BATCH, _NEVER = 64, -1e6
 
@@ -67,16 +68,23 @@ class Pipeline:
         patches: Their photos' patches, for a `SupportIndex`.
         fit: The parts' weights.
         options: The catalogue's.
+        tuned: Their photos through a tuned g, if there is one.
     """
 
     def __init__(
-        self, index: Index, patches: tf.Variable | np.ndarray, fit: weights.Fit, options: Options
+        self,
+        index: Index,
+        patches: tf.Variable | np.ndarray,
+        fit: weights.Fit,
+        options: Options,
+        tuned: TunedPhotos | None = None,
     ) -> None:
-        self.products, width = len(index.gallery.counts), sum(index.gallery.widths)
-        self.length = min(options.shortlist, self.products)
-        self.shift, self.metric = DomainShift.of(fit), index.metric
+        self.products = len(index.gallery.counts) + index.unpictured
+        length = options.shortlist or int(fit.get("shortlist/length", SHORTEST))
+        self.length, width = min(length, self.products), sum(index.gallery.widths)
+        self.shift, self.metric, self._tuned = DomainShift.of(fit), index.metric, tuned
         self.shortlister = Shortlister(index, options.head, fit)
-        self.support = SupportIndex(index.gallery, patches)
+        self.support = SupportIndex(index.gallery, patches, tuned)
         self.network = matching_network.trained(fit, _used(fit), width, patches.shape[1], options)
         self.fusion = weights.of_part(fit, "fusion")
         self.confidence = Confidence(weights.of_part(fit, "confidence"))
@@ -86,20 +94,29 @@ class Pipeline:
         """The pipeline of a whole catalogue. It takes over the arrays, and lets each go early."""
         enrolled, metric = in_domains(enrolled, DomainShift.of(fit)), Metric.of(fit)
         kept = enrolled.patches if "patches" in _used(fit) else enrolled.patches[:, :0]
-        gallery, names, patches = enrolled.gallery, enrolled.names, variable(kept, "patches")
+        gallery, names = enrolled.gallery, enrolled.names
+        patches, tuned = variable(never_empty(kept), "patches"), None
+        if enrolled.tuned and fit.get("fusion/tuned") and len(enrolled.tuned.photos):
+            tuned = TunedPhotos(enrolled.tuned, gallery.widths, fit)
+        unpictured = len(enrolled.labels[len(gallery.counts) :])
         del enrolled, kept
         gallery = gallery.mapped(metric)
-        return cls(Index(gallery, metric, names), patches, fit, options)
+        return cls(Index(gallery, metric, names, unpictured), patches, fit, options, tuned)
 
     def queries(
         self, features: tf.Tensor, patches: tf.Tensor, hidden: np.ndarray | None = None
     ) -> Queries:
         """What the encoder gave, through the metric, and with the domain that it looks like."""
-        domains = tf.zeros(tf.shape(features)[:1], tf.bool)
+        width, domains = len(self.metric.centre), tf.zeros(tf.shape(features)[:1], tf.bool)
+        features, tuned = (
+            features[:, :width],
+            self._tuned and self._tuned.metric(features[:, width:]),
+        )
         if self.shift is not None:
             slopes, bias = self.shift.classifier[:-1], self.shift.classifier[-1]
             domains = tf.reduce_sum(features * slopes, axis=1) + bias > 0
-        return Queries(features, self.metric(features), patches, tf.cast(domains, tf.int32), hidden)
+        domains = tf.cast(domains, tf.int32)
+        return Queries(features, self.metric(features), patches, domains, hidden, tuned)
 
     def shortlists(self, queries: Queries, hints: Hints) -> Shortlists:
         """Stage one. An item's views share one shortlist."""
@@ -122,9 +139,8 @@ class Pipeline:
         logits = hints.joined(fusion.logits(terms, self.fusion))
         indices, scores = self._ranked(shortlists, logits, hints.listed, places)
         is_best_listed = tf.cast(tf.equal(products, indices[:, :1]), tf.float32)
-        by_network = {name: terms[name] for name in self.network} or {
-            "": candidates.cosines()[..., 0]
-        }
+        by_network = {name: terms[name] for name in (*self.network, "tuned") if name in terms}
+        by_network = by_network or {"": candidates.cosines()[..., 0]}
         alone = hints.joined(fusion.logits(by_network, {"": 1, **self.fusion}))
         return Scored(
             indices=indices,

@@ -26,13 +26,19 @@ def classify(gallery: Gallery, features: np.ndarray) -> np.ndarray:
     products = len(gallery.counts)
     if products > 1 and len(gallery.products) * products <= _LARGEST_SOFTMAX:
         methods = [functools.partial(_softmax, decay) for decay in (0.01, 0.1, 0.001)] + methods
-    return _best(_tuned(methods, gallery), features)
+    return _answers(methods, gallery, features)
 
 
 def match(gallery: Gallery, features: np.ndarray) -> np.ndarray:
     """The product with the most attention over its photos, by cosine, with tuned sharpness."""
     methods = [functools.partial(_attention, sharpness) for sharpness in (100, 30, 300, 10)]
-    return _best(_tuned(methods, gallery), features)
+    return _answers(methods, gallery, features)
+
+
+def _answers(methods: Sequence[Method], gallery: Gallery, features: np.ndarray) -> np.ndarray:
+    """Each is -1 if no product has a photo."""
+    has_photos = len(gallery.counts) > 0
+    return _best(_tuned(methods, gallery), features) if has_photos else np.full(len(features), -1)
 
 
 def _tuned(methods: Sequence[Method], gallery: Gallery) -> Scorer:

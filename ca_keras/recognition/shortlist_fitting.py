@@ -1,20 +1,25 @@
-"""Fitting stage one: its head, each backbone's share, the domains' balance and the sources."""
+"""Fitting stage one: each backbone's share, the domains' balance, the sources and the length."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.recognition import cross_validation, folds, regression, weights
+from ca_keras.recognition import cross_validation, folds, method_choice, regression, weights
 from ca_keras.recognition.domain_balance import Balance, DomainScores, balanced
-from ca_keras.recognition.evidence import SHARPNESS, Index, Source
-from ca_keras.recognition.gallery import Enrolled, Gallery, blocks
+from ca_keras.recognition.evidence import SHARPNESS, Index, Queries, Source
+from ca_keras.recognition.gallery import Copies, Enrolled, Gallery, blocks
 from ca_keras.recognition.options import Options
-from ca_keras.recognition.photo_evidence import HEADS, PhotoEvidence
+from ca_keras.recognition.photo_evidence import PhotoEvidence
 from ca_keras.recognition.regression import Prior
-from ca_keras.recognition.shortlist import SOURCES
+from ca_keras.recognition.shortlist import SHORTEST, SOURCES
 
-_MOST_PHOTOS, _FEWEST_QUERIES, _FEWEST_PRODUCTS = 4000, 30, 3
+_MOST_PHOTOS, _FEWEST_PRODUCTS = 4000, 3
+# Each length of the shortlist, with the largest range for which it is trusted. Folds see only a
+# sample of a large one, and flatter any. At the longest, stage two is 2% of the backbone's work.
+_LENGTHS, _RECALL_LOST = {SHORTEST: 150, 10: 500, 20: np.inf}, 0.01
+_Round = tuple[Index, Queries, np.ndarray]
 _PULL = 2e-3
 # A fold has only this share of the photos, so other sources count for more there than they should.
 _KEPT_IN_A_FOLD = 0.5
@@ -42,11 +47,6 @@ class _Evidence(NamedTuple):
         scores = self.by_domain(shares)
         return scores.near if balance is None else balanced(scores, balance, self.domains)
 
-    def accuracies(self, shares: np.ndarray, balance: Balance | None) -> np.ndarray:
-        """That of the photos' evidence, for each product that was asked about."""
-        is_right = np.argmax(self.of_photos(shares, balance), axis=1) == self.truth
-        return regression.means_by(self.truth, is_right)
-
     def own(self, values: np.ndarray) -> np.ndarray:
         """From `[photos, products]`, each photo's value for its own product."""
         return np.asarray(values)[np.arange(len(self.truth)), self.truth]
@@ -66,36 +66,58 @@ def fit(
     gallery, shares = sample.gallery, starting_shares(len(sample.gallery.widths))
     balance = None if gallery.domains is None else Balance()
     sources = {name: source for name, source in SOURCES.items() if name not in options.without}
-    source_weights = _starting_weights(sample, sources, so_far | {"metric/shares": shares}, options)
-    heads = HEADS if options.head == "auto" else (options.head,)
-    unshared, rounds, head = so_far | {"metric/shares": np.ones_like(shares)}, [], heads[0]
-    for kept, rows in folds.draw(gallery, Gallery.dissimilar_half, cross_validation.ROUNDS, 0, rng):
-        index = cross_validation.index_of(sample, kept, unshared, options)
-        rounds.append({own: _evidence(sample, rows, index, sources, own) for own in heads})
-    if sum(len(by_head[head].truth) for by_head in rounds) >= _FEWEST_QUERIES:
-        by_head = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rounds)
-        if len(heads) > 1:
-            head = _better_head({own: by_head[own].accuracies(shares, balance) for own in heads})
-        evidence = by_head[head]
+    so_far = so_far | {"metric/shares": shares}
+    head, shrinkage = method_choice.best(sample, so_far, options, rng)
+    so_far |= {"metric/shrinkage": np.array(shrinkage)}
+    source_weights, recall = _starting_weights(sample, sources, so_far), np.ones(len(_LENGTHS))
+    unshared = so_far | {"metric/shares": np.ones_like(shares)}
+    asked = _copies_asked(sample, unshared) if sample.copies else _asked(sample, unshared, rng)
+    rounds = [_evidence(*own, sources, head) for own in asked]
+    if sum(len(own.truth) for own in rounds) >= method_choice.FEWEST_QUERIES:
+        evidence = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *rounds)
         if len(shares) > 1 or balance is not None:
             shares, balance = _shares_and_balance(evidence, shares, balance)
+        if sample.copies:
+            # A copy has its photo's very print, which flatters the later, lower-level backbones.
+            lowered = np.minimum(shares, starting_shares(len(shares)))
+            shares = np.append(1 - lowered[1:].sum(), lowered[1:]).astype(np.float32)
         terms = {"photos": np.asarray(evidence.of_photos(shares, balance)), **evidence.others}
-        source_weights = _source_weights(terms, evidence.truth, source_weights)
+        if not sample.copies:  # Beside a copy of the very photo, no other source seems to count.
+            source_weights = _source_weights(terms, evidence.truth, source_weights)
+        scores = terms["photos"] + sum(own * terms[name] for name, own in source_weights.items())
+        ranks = np.sum(scores > evidence.own(scores)[:, None], axis=1)
+        recall = np.mean(ranks[:, None] < list(_LENGTHS), axis=0)
+    length = options.shortlist or _length(recall, len(enrolled.gallery.counts))
     return {
         "metric/shares": shares,
+        "metric/shrinkage": so_far["metric/shrinkage"],
         **weights.as_part("domain_balance", balance._asdict() if balance else {}),
-        **weights.as_part("shortlist", {"head": head, **source_weights}),
+        **weights.as_part("shortlist", {"head": head, "length": length, **source_weights}),
     }
 
 
-def _better_head(accuracies: dict[str, np.ndarray]) -> str:
-    """The linear one, unless the nearest mean leads by two standard errors.
+def _length(recall: np.ndarray, products: int) -> int:
+    """The shortest list that the range allows, and whose recall is nearly that of the longest."""
+    is_enough = (recall >= recall[-1] - _RECALL_LOST) & (products <= np.array([*_LENGTHS.values()]))
+    return list(_LENGTHS)[is_enough.argmax()]
 
-    Folds cannot ask about a product's only photo. Where that is a stock photo without a context,
-    the linear head is far better at finding it.
-    """
-    gains = accuracies["cosine"] - accuracies["linear"]
-    return "cosine" if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else "linear"
+
+def _asked(sample: Enrolled, fit: weights.Fit, rng: np.random.Generator) -> Iterator[_Round]:
+    gallery = sample.gallery
+    for kept, rows in folds.draw(gallery, Gallery.dissimilar_half, cross_validation.ROUNDS, 0, rng):
+        index = cross_validation.index_of(sample, kept, fit)
+        yield index, cross_validation.queries_of(sample, rows, index.metric), gallery.products[rows]
+
+
+def _copies_asked(sample: Enrolled, fit: weights.Fit) -> Iterator[_Round]:
+    """Half of the copies are asked about, and the metric is fitted to the others."""
+    gallery = sample.gallery
+    halves = [Copies(*(field[first::2] for field in sample.copies or ())) for first in (0, 1)]
+    for asked, kept in (halves, halves[::-1]):
+        index = cross_validation.index_of(sample._replace(copies=kept), gallery.origins >= 0, fit)
+        features, rows = asked.of(gallery)
+        own = cross_validation.queries_of(sample, rows, index.metric)
+        yield index, own._replace(vectors=index.metric(features)), gallery.products[rows]
 
 
 def _sample(enrolled: Enrolled) -> Enrolled:
@@ -109,25 +131,24 @@ def _sample(enrolled: Enrolled) -> Enrolled:
 
 
 def _starting_weights(
-    sample: Enrolled, sources: dict[str, type[Source]], fit: weights.Fit, options: Options
+    sample: Enrolled, sources: dict[str, type[Source]], fit: weights.Fit
 ) -> dict[str, float]:
     rows = np.arange(len(sample.gallery.products))
-    index = cross_validation.index_of(sample, rows >= 0, fit, options)
+    index = cross_validation.index_of(sample, rows >= 0, fit)
     given = cross_validation.queries_of(sample, rows, index.metric), sample.gallery.products
     return {name: source(index).starting_weight(*given) for name, source in sources.items()}
 
 
 def _evidence(
-    sample: Enrolled, rows: np.ndarray, index: Index, sources: dict[str, type[Source]], head: str
+    index: Index, queries: Queries, truth: np.ndarray, sources: dict[str, type[Source]], head: str
 ) -> _Evidence:
-    queries = cross_validation.queries_of(sample, rows, index.metric)
     photos, by_backbone = PhotoEvidence(index, head, Balance()), []
     for block in blocks(index.gallery.widths):
         alone = np.zeros(queries.vectors.shape, np.float32)
         alone[:, block] = queries.vectors[:, block]
         by_backbone.append(photos.by_domain(queries._replace(vectors=alone)))
     others = {name: source(index)(queries) for name, source in sources.items()}
-    return _Evidence(by_backbone, others, queries.domains, sample.gallery.products[rows])
+    return _Evidence(by_backbone, others, queries.domains, truth)
 
 
 def _source_weights(
@@ -215,7 +236,7 @@ def _descend(
 def _blind_handicap(evidence: _Evidence, scores: np.ndarray, asked: np.ndarray) -> float:
     """The largest handicap that the products with near photos hardly notice."""
     is_right = asked & (scores.argmax(axis=1) == evidence.truth)
-    if is_right.sum() < _FEWEST_QUERIES:
+    if is_right.sum() < method_choice.FEWEST_QUERIES:
         return 0.0
     own = evidence.own(scores)[is_right]
     rivals = np.where(evidence.by_backbone[0].has_near, 0, scores).max(axis=1)[is_right]

@@ -17,7 +17,7 @@ class Span:
         self._widths, products = list(mapped.widths), len(mapped.counts)
         self._bases: dict[int, tf.Variable] = {}
         self._own_directions: dict[int, np.ndarray] = {}
-        if products >= max(self._widths):
+        if not 0 < products < max(self._widths):
             return
         means = mapped.means()
         for index, block in enumerate(blocks(mapped.widths)):
@@ -27,7 +27,9 @@ class Span:
                 with tf.init_scope():
                     basis = right.T * is_real
                     self._bases[index] = tf.Variable(basis, trainable=False, name="span")
-                self._own_directions[index] = unit(left * is_real / sizes.clip(1e-12))
+                directions = unit(left * is_real / sizes.clip(1e-12))
+                # The last row stands for all products without a photo.
+                self._own_directions[index] = np.pad(directions, [(0, 1), (0, 0)])
 
     def cosines(self, queries: tf.Tensor, means: tf.Tensor, hidden: np.ndarray | None) -> tf.Tensor:
         """`[photos, candidates]`, the mean over backbones, without each photo's `hidden` product.
@@ -42,7 +44,7 @@ class Span:
             if index in self._bases:
                 part = tf.einsum("bkd,dr->bkr", part, self._bases[index])
                 if hidden is not None:
-                    own = self._own_directions[index][hidden, None]
+                    own = self._own_directions[index].take(hidden, axis=0, mode="clip")[:, None]
                     part -= own * tf.reduce_sum(own * part, axis=2, keepdims=True)
             part = tf.math.l2_normalize(part, axis=2)
             found.append(tf.reduce_sum(part[:, :1] * part[:, 1:], axis=2))

@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras.recognition import patch_matches
-from ca_keras.recognition.evidence import Queries
+from ca_keras.recognition.evidence import SHARPNESS, Queries
 from ca_keras.recognition.gallery import Gallery
 from ca_keras.recognition.metric import variable
 from ca_keras.recognition.span import Span
+from ca_keras.recognition.tuned_metric import TunedPhotos
 
 SHOTS = 5
 """Photos of each shortlisted product that the Matching Network sees."""
@@ -32,6 +33,7 @@ class Candidates(NamedTuple):
         counts: `[photos, candidates]`, each product's photos. Further support rows are filler.
         matches: `[photos, candidates, PATCHED or fewer, patches, measures]`. See `patch_matches`.
         in_span: `[photos, candidates]`, the query's `Span.cosines` with each mean support photo.
+        tuned: `TunedPhotos.cosines`, or the same without any shots.
     """
 
     query: tf.Tensor
@@ -41,6 +43,14 @@ class Candidates(NamedTuple):
     counts: tf.Tensor
     matches: tf.Tensor
     in_span: tf.Tensor
+    tuned: tf.Tensor
+
+    def neutral(self, values: tf.Tensor) -> tf.Tensor:
+        """`[photos, candidates]`, in which one without a photo has what the likely others have."""
+        has_photos = self.counts > 0
+        shares = tf.nn.softmax(tf.where(has_photos, SHARPNESS * self.scores, -1e4))
+        usual = tf.reduce_sum(tf.where(has_photos, shares * values, 0), axis=1, keepdims=True)
+        return tf.where(has_photos, values, usual)
 
     def cosines(self) -> tf.Tensor:
         """`[photos, candidates, shots]`, between each query and its support photos."""
@@ -62,19 +72,25 @@ class SupportIndex:
     Args:
         gallery: The photos through the metric.
         patches: `uint8 [origins, patches, bytes]`. An array is not copied, but serves no graph.
+        tuned: The photos through a tuned g, if there is one.
     """
 
-    def __init__(self, gallery: Gallery, patches: tf.Variable | np.ndarray) -> None:
-        self._searched = min(int(gallery.counts.max()), MOST_SEARCHED)
-        self._patches, self._span = patches, Span(gallery)
-        self._photos = variable(gallery.vectors, "photos")
-        self._origins = variable(gallery.origins, "origins")
-        self._starts = variable(gallery.starts, "starts")
-        self._counts = variable(gallery.counts_by_domain, "counts")
+    def __init__(
+        self, gallery: Gallery, patches: tf.Variable | np.ndarray, tuned: TunedPhotos | None = None
+    ) -> None:
+        self._searched = min(int(gallery.counts.max(initial=1)), MOST_SEARCHED)
+        self._patches, self._span, self._tuned = patches, Span(gallery), tuned
+        self._photos = variable(never_empty(gallery.vectors), "photos")
+        self._origins = variable(never_empty(gallery.origins), "origins")
+        # One more product, with no photos, stands for all that have only a name.
+        self._starts = variable(np.append(gallery.starts, 0), "starts")
+        self._counts = variable(np.pad(gallery.counts_by_domain, [(0, 0), (0, 1)]), "counts")
 
     def candidates(self, queries: Queries, scores: tf.Tensor, products: tf.Tensor) -> Candidates:
         """The shortlists of these `[photos, candidates]` products, given all products' scores."""
         support, origins, _, counts = self.nearest(queries, products)
+        tuned = tf.zeros([tf.shape(products)[0], products.shape[1], 0, 2])
+        tuned = self._tuned.cosines(queries, support, origins) if self._tuned else tuned
         origins, is_array = origins[..., :PATCHED], isinstance(self._patches, np.ndarray)
         codes = self._patches[origins.numpy()] if is_array else tf.gather(self._patches, origins)
         is_real = tf.range(support.shape[2], dtype=tf.float32) < counts[..., None]
@@ -87,6 +103,7 @@ class SupportIndex:
             counts=counts,
             matches=patch_matches.measure(queries.patches, codes),
             in_span=self._span.cosines(queries.vectors, sums, queries.hidden),
+            tuned=tuned,
         )
 
     def nearest(self, queries: Queries, products: tf.Tensor) -> Neighbours:
@@ -94,7 +111,7 @@ class SupportIndex:
         starts, counts = (run[..., None] for run in self._runs(queries.domains, products))
         slots = tf.range(self._searched, dtype=counts.dtype)
         offsets = slots * tf.maximum(counts, self._searched) // self._searched
-        rows = starts + offsets % counts
+        rows = starts + offsets % tf.maximum(counts, 1)
         photos = tf.cast(tf.gather(self._photos, rows), tf.float32)
         cosines = tf.where(offsets < counts, tf.einsum("bd,bkpd->bkp", queries.vectors, photos), -2)
         cosines, best = tf.math.top_k(cosines, min(SHOTS, self._searched))
@@ -107,12 +124,18 @@ class SupportIndex:
 
         If a candidate has no photos from the query's domain, the others may not use theirs.
         """
+        products = tf.minimum(products, self._starts.shape[0] - 1)
         starts = tf.gather(self._starts, products)
         counts = tf.unstack(tf.gather(self._counts, products, axis=1))
         if len(counts) == 1:
             return starts, counts[0]
         is_first = tf.equal(domains, 0)[:, None]
         near, far = tf.where(is_first, *counts), tf.where(is_first, *counts[::-1])
-        only_far = ~tf.reduce_all(near > 0, axis=1, keepdims=True) & (far > 0)
+        only_far = tf.reduce_any((near < 1) & (far > 0), axis=1, keepdims=True) & (far > 0)
         first = tf.where(only_far & is_first, starts + near, starts)
         return first, tf.where(only_far, far, near + far)
+
+
+def never_empty(rows: np.ndarray) -> np.ndarray:
+    """The rows, or one of zeros, so that filler can be gathered from them."""
+    return rows if len(rows) else np.zeros((1, *rows.shape[1:]), rows.dtype)

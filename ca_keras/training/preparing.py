@@ -28,7 +28,7 @@ def prepare(
     with quietly():
         checked_split(examples, settings)
     if backbone is not None:
-        found = embedding.embed_all(backbone, examples, with_patches=False)
+        found = embedding.embed_all(backbone, examples, plain=True)
         return found.as_inputs(examples, skip_unreadable), found.digests
     if not examples.is_encoded:
         return examples, []

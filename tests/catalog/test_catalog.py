@@ -126,14 +126,6 @@ def test_evaluation_and_its_page(tmp_path):
     assert "data:image/jpeg" in page
 
 
-def test_fine_tuning_trains_a_copy(tmp_path):
-    backbone, examples = helpers.backbone(), helpers.patterns(3, 10, noise=200)
-    before = backbone.get_weights()[0]
-    ca.Catalog.build(examples, tmp_path, backbone=backbone, fine_tune_epochs=2, head="cosine")
-    np.testing.assert_array_equal(backbone.get_weights()[0], before)
-    assert not np.array_equal(ca.Catalog(tmp_path)._backbone.get_weights()[0], before)
-
-
 def test_building_never_overwrites(own, photos):
     with pytest.raises(ca.InputError, match="a catalogue already"):
         ca.Catalog.build(ca.read_examples(photos), own.path, backbone=helpers.backbone())

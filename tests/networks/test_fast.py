@@ -1,11 +1,12 @@
 import platform
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import ca_keras as ca
-from ca_keras.networks import embedding, integers, precision, transformer
+from ca_keras.networks import embedding, integers, parts, precision, transformer
 from tests import checkpoints, helpers
 
 
@@ -77,10 +78,10 @@ def test_what_cannot_be_fast_is_refused(siglip, tmp_path):
     with pytest.raises(ca.InputError, match="at the very end"):
         ca.load_backbone(f"{siglip}:fast+{siglip}", 16)
     photos = ca.Examples.from_arrays(np.zeros((20, 16, 16, 3), np.uint8), ["a", "b"] * 10)
+    (part,) = parts.parts_of(ca.load_backbone(f"{siglip}:fast", 16))
+    unpooled = keras.Model(part.input, keras.layers.Flatten()(part.outputs[1]))
     with pytest.raises(ca.InputError, match="cannot be fine-tuned"):
-        ca.Catalog.build(
-            photos, tmp_path / "c", backbone=f"{siglip}:fast", image_size=16, fine_tune_epochs=1
-        )
+        ca.Catalog.build(photos, tmp_path / "c", backbone=unpooled, fine_tune_epochs=1)
 
 
 @pytest.mark.parametrize("has_kernel", [False, True])

@@ -222,6 +222,21 @@ def test_names_count_for_what_they_are_worth(photos):
     assert gain(False) > -0.015
 
 
+@pytest.mark.parametrize(("noise", "length"), [(0.5, 5), (3.0, 20)])
+def test_the_shortlist_is_as_long_as_its_recall_needs(noise, length):
+    enrolled, rng = World(60, noise).enrolled(4), np.random.default_rng(0)
+    assert shortlist_fitting.fit(enrolled, {}, Options(), rng)["shortlist/length"] == length
+
+
+def test_whitening_goes_where_it_loses():
+    """Products differ just where their photos vary most, so whitening would raise the noise."""
+    world = World(30, noise=0.25, useful=3)
+    enrolled = world.enrolled(12)
+    enrolled.gallery.vectors[:, 3:] *= 0.3
+    fit = shortlist_fitting.fit(enrolled, {}, Options(), np.random.default_rng(0))
+    assert fit["metric/shrinkage"] > 1
+
+
 def test_a_new_source_of_evidence_needs_one_line_and_no_new_format(monkeypatch):
     class NearestPhoto(Source):
         def __init__(self, index):

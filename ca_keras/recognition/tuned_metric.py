@@ -1,0 +1,49 @@
+"""The metric of tuned f and g, under which the Matching Network compares a query with a photo."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from ca_keras.recognition import weights
+from ca_keras.recognition.domain_shift import DomainShift, context_means
+from ca_keras.recognition.evidence import Queries
+from ca_keras.recognition.gallery import Enrolled, Gallery, Tuned, blocks
+from ca_keras.recognition.metric import Metric, variable
+
+SHRINKAGE = 3.0
+"""Tuning has removed much of what varies within a product, so little is left to whiten."""
+
+
+def fit(enrolled: Enrolled, tuned: Tuned, shift: DomainShift | None) -> weights.Fit:
+    """Whitens the tuned vectors and erases the contexts from them, as for the frozen ones."""
+    vectors = tuned.photos[enrolled.gallery.origins]
+    gallery = dataclasses.replace(enrolled.gallery, vectors=vectors, widths=vectors.shape[1:])
+    if shift is not None:
+        contexts = enrolled.contexts[gallery.origins]
+        view = Enrolled(gallery, enrolled.patches, contexts, tuned.unlabelled)
+        shift = shift._replace(means=context_means(view, shift.contexts))
+    copies = enrolled.copies and enrolled.copies._replace(vectors=tuned.copies)
+    metric = Metric.fit(gallery, np.ones(1), shift, SHRINKAGE, copies)
+    return weights.as_part("tuned", metric.weights())
+
+
+class TunedPhotos:
+    """Holds g of every photo.
+
+    Attributes:
+        metric: From what f or g give to unit vectors.
+    """
+
+    def __init__(self, tuned: Tuned, widths: tuple[int, ...], fit: weights.Fit) -> None:
+        self.metric = Metric.of(weights.of_part(fit, "tuned"))
+        photos = Gallery.of(tuned.photos, np.zeros(len(tuned.photos), int)).mapped(self.metric)
+        self._photos = variable(photos.vectors, "tuned_photos")
+        self._columns, self._share = blocks(widths)[tuned.part], fit["metric/shares"][tuned.part]
+
+    def cosines(self, queries: Queries, support: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
+        """`[photos, candidates, shots, 2]`: by f and g, and by their frozen original."""
+        photos, own = tf.cast(tf.gather(self._photos, origins), tf.float32), self._columns
+        tuned = tf.einsum("bd,bkpd->bkp", queries.tuned, photos)
+        frozen = tf.einsum("bd,bkpd->bkp", queries.vectors[:, own], support[..., own])
+        return tf.stack([tuned, frozen / self._share], axis=-1)
