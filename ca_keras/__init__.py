@@ -43,6 +43,7 @@ __all__ = [  # noqa: F405
     "predict",
     "read_examples",
     "report",
+    "server",
     "split",
     "tfx_eval_config",
     "tfx_run_fn",

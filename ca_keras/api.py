@@ -28,6 +28,7 @@ from ca_keras.serving.exporting import export as export
 from ca_keras.serving.models import load_model as load_model
 from ca_keras.serving.personal import make_profile as make_profile
 from ca_keras.serving.predicting import predict as predict
+from ca_keras.serving.trial_server import server as server
 from ca_keras.serving.verifying import verify as verify
 from ca_keras.tfx.evaluator import tfx_eval_config as tfx_eval_config
 from ca_keras.tfx.run_fn import tfx_run_fn as tfx_run_fn

@@ -42,6 +42,7 @@ OTHERS = [
     "ca-keras evaluate --run=runs/first",
     "ca-keras export --model=model.keras --to=saved_models/model",
     "ca-keras verify --model=saved_models/model photo.jpg",
+    "ca-keras serve --model=saved_models/model --port=0",
     "ca-keras demo --out=demo",
     "ca-keras report --run=runs/first",
     f"ca-keras compare --dataset=glyphs --run=runs/pair --seeds=1 --episodes=8 {BRIEFLY}"
@@ -87,6 +88,17 @@ def run(program, *arguments, title=None):
     return done.stdout
 
 
+def serve(*words):
+    """Starts a server, and returns what the repository's REST client prints for a photo."""
+    command = [Path(sys.executable).with_name(words[0]), *words[1:], "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            model = json.loads(server.stdout.readline())["predict"].removesuffix(":predict")
+            return run("python", f"{ROOT}/saved_models/rest_request.py", model, "photo.jpg")
+        finally:
+            server.terminate()
+
+
 def unpack(name):
     archive = Path(os.environ["CA_KERAS_DATA"], f"{name}.tar.gz")
     with tarfile.open(archive) as opened:
@@ -107,7 +119,7 @@ def follow(lines, **flags):
     printed = {}
     for words in (shlex.split(line, comments=True) for line in lines):
         name = "_".join(words[1 : 3 if words[1] == "catalog" else 2])
-        printed[name] = run(*words, *flags.get(name, "").split())
+        printed[name] = (serve if name == "serve" else run)(*words, *flags.get(name, "").split())
     return printed
 
 
@@ -137,6 +149,7 @@ def omniglot():
     assert accuracy > 30, "Chance is 20%."
     for name in ("predict", "verify"):
         assert f"photo.jpg: {new[0].name} " in printed[name], printed[name]
+    assert f"'labels': ['{new[0].name}'" in printed["serve"]
     assert "5 products and 15 photos" in printed["catalog_list"]
     for made in ("demo/predictions.png", "runs/first/report.html", "shop/evaluation.html"):
         assert Path(made).stat().st_size

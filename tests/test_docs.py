@@ -12,9 +12,9 @@ import ca_keras as ca
 from benchmarks import tables
 from benchmarks.contexts import gains
 from ca_keras.cli import main
-from ca_keras.networks import backbones
+from ca_keras.networks import backbones, owl
 from ca_keras.training import presets, trainer
-from tests import helpers, journeys, wearers
+from tests import helpers, journeys, shelves, wearers
 
 PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").rglob("*.md"))]
 RESULTS = "".join(page.read_text() for page in tables.PAGES)
@@ -26,7 +26,7 @@ def examples(page):
         if language == "python" and "tfx" not in code:
             yield code
         for line in code.splitlines() if language == "sh" else ():
-            if line.startswith("ca-keras ") and not re.search("--dataset|--strategy", line):
+            if line.startswith("ca-keras ") and not re.search("--dataset|--strategy| serve ", line):
                 yield shlex.split(line, comments=True)[1:]
 
 
@@ -54,6 +54,11 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
         shutil.rmtree("photos/c0")
     if page.name == "running.md":
         write_a_shop(page)
+    if page.name == "scenes.md":
+        monkeypatch.setattr(owl, "load", shelves.finder)
+        for seed, (name, count) in enumerate((("shelves", 3), ("held_back", 5))):
+            shelves.write(tmp_path / f"{name}.csv", count, seed)
+        shutil.copy("held_back0.png", "shelf.jpg")
     for camera in range(3):
         pixels = helpers.patterns(15, 3, noise=10 + camera)
         helpers.write_folder(

@@ -21,21 +21,29 @@ from ca_keras.catalog import (
     enrolment,
     erasure,
     evaluation,
+    finding,
     fine_tuning,
     opening,
     refitting,
+    scene_evaluation,
+    scene_reading,
 )
 from ca_keras.catalog.editor import Editor, Paths, as_list
 from ca_keras.catalog.enrolment import Details, Unlabelled
+from ca_keras.catalog.photos import Photo
+from ca_keras.catalog.scene_reading import Read
 from ca_keras.catalog.store import Store
+from ca_keras.data import held
 from ca_keras.data.examples import Examples
 from ca_keras.data.folder_labels import as_products
+from ca_keras.data.scenes import has_boxes
 from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
 from ca_keras.networks import backbones, embedding, loading
 from ca_keras.recognition import decision
+from ca_keras.recognition.finder import Finder
 from ca_keras.recognition.gallery import needs_copies
 from ca_keras.recognition.options import Options
-from ca_keras.recognition.recogniser import Recogniser, Texts
+from ca_keras.recognition.recogniser import Finding, Recogniser, Texts
 
 _USUAL_PRECISION = 0.95
 
@@ -54,6 +62,7 @@ class Catalog(Editor):
         super().__init__(path)
         self._snapshot: opening.Snapshot | None = None
         self._recognisers: dict[bool, Recogniser] = {}
+        self._finders = functools.lru_cache(1)(functools.partial(finding.network_of, self.path))
         with database.opened(self.path) as stored:
             self._options = Options(**stored.state.settings())
 
@@ -79,6 +88,7 @@ class Catalog(Editor):
         details: Details | None = None,
         names: Mapping[str, str] | None = None,
         without: Sequence[str] = (),
+        scenes: bool = False,
     ) -> Catalog:
         """Trains a recogniser on labelled photos, and enrols them in a new folder.
 
@@ -105,6 +115,8 @@ class Catalog(Editor):
                 A product that has no photo is enrolled by its name alone.
             without: Parts to leave out, to see what they add: "copies", "domain_shift", "metric",
                 "names", "matching_network" or "confidence".
+            scenes: Gives it a finder, for whole photos. That is fitted to the examples' boxes, or
+                else to scenes that are pasted together from them.
         """
         folder = Path(path)
         options = Options(head, shortlist, full_context, seed, nocontext, as_list(without))
@@ -119,6 +131,10 @@ class Catalog(Editor):
             network = backbones.as_backbone(backbone, image_size)
         else:
             network = embedding.unchanging(backbones.load_backbone(backbone, image_size))
+        finder = None
+        if scenes:
+            photos = examples.store[examples.rows] if examples else ()
+            finder = finding.fitted([held.as_file(photo) for photo in photos], seed)
         copies = _copies(examples, network, options)
         if examples and examples.targets is None and "matching_network" not in options.without:
             network = fine_tuning.tuned(network, examples, copies, fine_tune_epochs, seed)
@@ -137,6 +153,8 @@ class Catalog(Editor):
                 del batch
                 enrolment.describe(stored, names, details, given.class_names if given else ())
                 refitting.refit(stored)
+                if finder:
+                    finding.keep(stored, folder, *finder)
         catalog = cls(folder)
         catalog._backbone = embedding.unchanging(network)
         return catalog
@@ -182,10 +200,18 @@ class Catalog(Editor):
             else:
                 refitting.embed_new_names(stored)
 
-    def refit(self) -> None:
-        """Fits every part of the recogniser again, from the embeddings."""
+    def refit(self, *, scenes: bool = False) -> None:
+        """Fits the recogniser again, from the embeddings.
+
+        With `scenes` it also gets a finder, or a new one, for which the enrolled files are read.
+        """
+        with database.opened(self.path) as stored:
+            photos = finding.intact(stored) if scenes else []
+        finder = finding.fitted(photos, self._options.seed) if scenes else None
         with self._changing("refit") as stored:
             refitting.refit(stored)
+            if finder:
+                finding.keep(stored, self.path, *finder)
 
     def erase(self, *products: str, photos: Paths = ()) -> int:
         """Removes products and single photos for good, also if they were removed before.
@@ -209,6 +235,7 @@ class Catalog(Editor):
         precision: float | None = None,
         *,
         skip_unreadable: bool = False,
+        scene: bool = False,
     ) -> dict[str, Any]:
         """Fits `confidence` and `known` to held-back photos, and sets the bar for `accept`.
 
@@ -222,38 +249,63 @@ class Catalog(Editor):
             precision: The share of accepted answers that must be right. If the photos cannot show
                 it, the error says how many would. By default that of the last calibration, or 0.95.
             skip_unreadable: Leaves out photos that cannot be decoded.
+            scene: Calibrates the items that the finder finds in these whole photos, which have a
+                calibration of their own. With boxes and a finder, that is done in any case.
 
         Returns:
             The `precision`, the `bar` of confidence, the `coverage`, which is the share of the
             photos that reach it, the numbers of `photos` and `strangers`, and `outdated`.
+            If scenes were calibrated too, `scenes` has the same for them.
         """
         if precision is None:
-            precision = (super().calibration() or {}).get("precision", _USUAL_PRECISION)
+            earlier = super().calibration(scene=scene) or super().calibration(scene=not scene)
+            precision = (earlier or {}).get("precision", _USUAL_PRECISION)
         if not 0 < precision < 1:
             raise InputError(f"--precision is a share below 1, such as 0.95, but is {precision:g}.")
-        batch = None
-        if examples is not None:
-            examples = enrolment.part_of(self.labelled(examples), "val", "test")
-            decision.require_enough(len(examples), precision)
-            batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
-        with database.editing(self.path, "calibrate") as stored:
-            if not (photos := list(batch.entries(stored)) if batch else stored.photos.held_back()):
+        if examples is None:
+            return self._calibrated(None, precision, scene)
+        examples = enrolment.part_of(self.labelled(examples), "val", "test")
+        decision.require_enough(len(examples), precision)
+        with database.opened(self.path) as stored:
+            is_both = not scene and stored.state.finder() is not None and has_boxes(examples)
+        if scene:
+            read = self._scenes(self.recogniser(), examples, skip_unreadable)
+            return self._calibrated(
+                [photo for own in read for photo in own.held_back()], precision, True
+            )
+        batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
+        with database.opened(self.path) as stored:
+            photos = list(batch.entries(stored))
+        found = self._calibrated(photos, precision, False)
+        if is_both:
+            try:
+                options = {"skip_unreadable": skip_unreadable, "scene": True}
+                found["scenes"] = self.calibrate(examples, precision, **options)
+            except ShortageError as error:
+                log.warning("The items of scenes were not calibrated. %s", error)
+        return found
+
+    def _calibrated(self, new: list[Photo] | None, precision: float, scene: bool) -> dict[str, Any]:
+        with database.editing(self.path, "calibrate" + " scenes" * scene) as whole:
+            stored = whole.of_scenes() if scene else whole
+            if not (photos := stored.photos.held_back() if new is None else new) and new is None:
                 raise InputError("The catalogue keeps no held-back photos. Name some with --data.")
-            evaluation.require_enrolled(stored, [photo.label for photo in photos])
-            stored.photos.set_held_back(photos)
+            if not scene:
+                evaluation.require_enrolled(stored, [photo.label for photo in photos])
+            stored.photos.set_held_back(list({photo.digest: photo for photo in photos}.values()))
             now, new_names = opening.as_stored(stored, self.path)
             stored.products.set_name_embeddings(new_names)
-            found = calibration.calibrate(stored, now.pipeline, precision, batch is not None)
+            found = calibration.calibrate(stored, now.pipeline, precision, new is not None)
             if found.outdated:
                 raise ShortageError(found.failure)
             stored.state.set_calibration(found)
         return found.summary()
 
-    def calibration(self) -> dict[str, Any] | None:
+    def calibration(self, *, scene: bool = False) -> dict[str, Any] | None:
         """What `calibrate` returns, for the catalogue as it stands. `outdated` if none holds."""
-        found = super().calibration()
+        found = super().calibration(scene=scene)
         if found and found["outdated"] and self.products():
-            renewed = self._current().calibration
+            renewed = self._current().scene_calibration if scene else self._current().calibration
             return renewed and renewed.summary()
         return found
 
@@ -275,6 +327,7 @@ class Catalog(Editor):
         *,
         report: files.PathLike | None = None,
         skip_unreadable: bool = False,
+        scene: bool = False,
     ) -> dict[str, Any]:
         """Scores labelled photos. Those of products that are not enrolled are strangers.
 
@@ -283,6 +336,7 @@ class Catalog(Editor):
                 out. If the examples have a split, its test part is used, or else its `val`.
             report: Where to write an HTML page of the most confused products.
             skip_unreadable: Leaves out photos that cannot be decoded.
+            scene: Scores the finder too, on the whole photos in which the examples are boxes.
 
         Returns:
             The `accuracy` with its `ci95`, the number of `photos`, `first_stage`, `second_stage`
@@ -294,12 +348,18 @@ class Catalog(Editor):
             that are right, and `calibration_error` the expected one of `confidence`. These three
             leave out the `calibration_photos`, unless there are no others. With photos of other
             products, `strangers` has their number of `photos`, the share called `known`, and the
-            `auroc`.
+            `auroc`. With `scene` it gives `box_ap50`, the `precision` and `recall` of rightly named
+            items, the numbers of `missed`, `false` and `misnamed` boxes, `coverage` and
+            `accepted_precision`.
         """
         if report is not None:
             inputs = [self.path, *(examples.files if examples.is_encoded else ())]
             files.require_no_input(report, "--report", inputs, kind=".html")
         examples = enrolment.part_of(self.labelled(examples), "test", "val")
+        if scene:
+            recogniser = self.recogniser()
+            read = self._scenes(recogniser, examples, skip_unreadable)
+            return scene_evaluation.evaluate(read, recogniser.class_names, report)
         batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
         while True:
             snapshot = self._current()
@@ -329,10 +389,28 @@ class Catalog(Editor):
                 Texts(now.labels, now.details, photos),
                 f"catalogue, revision {now.revision}",
             )
+
+            def found() -> Finding:
+                assert now.finder
+                network = self._finders(now.finder[0])
+                return Finding(Finder(network, now.finder[1]), now.scene_calibration)
+
             self._recognisers[paths] = Recogniser(
-                backbone, now.pipeline, now.calibration, texts, source
+                backbone,
+                now.pipeline,
+                now.calibration,
+                texts,
+                source,
+                found if now.finder else None,
             )
         return self._recognisers[paths]
+
+    def _scenes(self, recogniser: Recogniser, examples: Examples, skip: bool) -> list[Read]:
+        with database.opened(self.path) as stored:
+            labels = tuple(map(stored.products.spelling, examples.class_names))
+            evaluation.require_enrolled(stored, labels)
+        examples = dataclasses.replace(examples, class_names=labels)
+        return scene_reading.read(recogniser, examples, self.holds, skip)
 
     @functools.cached_property
     def _backbone(self) -> keras.Model:
@@ -346,6 +424,8 @@ class Catalog(Editor):
             self._snapshot = opening.current(self.path)
             if (found := self._snapshot.calibration) and found.outdated:
                 log.warning(found.notice)
+            if (found := self._snapshot.scene_calibration) and found.outdated:
+                log.warning("For scenes: %s", found.notice)
         return self._snapshot
 
     @contextlib.contextmanager
@@ -354,12 +434,13 @@ class Catalog(Editor):
         with database.editing(self.path, name) as stored:
             yield stored
         self.calibration()
+        self.calibration(scene=True)
 
 
 def _require_new(folder: Path) -> None:
     if (folder / database.FILE).exists():
         raise InputError(f"{folder} is a catalogue already. Use catalog add, or a new folder.")
-    files.require_unused(folder, "--catalog", [database.BACKBONE])
+    files.require_unused(folder, "--catalog", [database.BACKBONE, database.FINDER])
 
 
 def _copies(photos: Examples | None, backbone: keras.Model, options: Options) -> Examples | None:

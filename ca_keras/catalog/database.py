@@ -19,7 +19,7 @@ from ca_keras.catalog.state import Layout
 from ca_keras.catalog.store import Store
 from ca_keras.errors import InputError, log
 
-FILE, BACKBONE = "catalog.sqlite", "backbone.keras"
+FILE, BACKBONE, FINDER = "catalog.sqlite", "backbone.keras", "finder.keras"
 AUDIT_PAGE, EVALUATION_PAGE = "audit.html", "evaluation.html"
 _POLL_SECONDS, _SILENT_SECONDS = 0.05, 2
 _CHANGING_ANSWERS = {"photos", "fit"}

@@ -57,10 +57,10 @@ class Editor:
         parts = {part: of_part(fit, part) for part in ("shortlist", "fusion")}
         return {part: {name: own[name].item() for name in own} for part, own in parts.items()}
 
-    def calibration(self) -> dict[str, Any] | None:
+    def calibration(self, *, scene: bool = False) -> dict[str, Any] | None:
         """The stored calibration. After an edit it is `outdated`, until it has been renewed."""
         with database.opened(self.path) as stored:
-            found = stored.state.calibration()
+            found = (stored.of_scenes() if scene else stored).state.calibration()
         return found and found.summary()
 
     def remove(self, *products: str, photos: Paths = (), product: Labels = None) -> None:

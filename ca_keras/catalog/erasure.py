@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ca_keras.catalog import database, refitting
+from ca_keras.catalog import database, finding, refitting
 from ca_keras.catalog.store import Store
 from ca_keras.data import encoded
 from ca_keras.errors import InputError, log, some
@@ -24,6 +24,7 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
         digests = singles | whole
         # These go first, so that the same command finishes the job after a kill.
         cache.erase([*digests, *stored.photos.copies()])
+        cache.erase_all(finding.CACHE)  # It knows scenes by their whole files, which may be gone.
         for page in (database.AUDIT_PAGE, database.EVALUATION_PAGE):  # They show photos.
             (folder / page).unlink(missing_ok=True)
         stored.photos.delete_everywhere(digests)
@@ -36,10 +37,11 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
             stored.products.delete(before[label])
         if layout.tuned[1]:
             log.warning("The tuned f and g hold no photo, and stay. Only a new build tunes anew.")
-        if found := stored.state.calibration():
-            gone = {digest.hex() for digest in digests}
-            kept = {key: value for key, value in found.mistakes.items() if key not in gone}
-            stored.state.set_calibration(found._replace(mistakes=kept))
+        gone = {digest.hex() for digest in digests}
+        for state in (stored.state, stored.of_scenes().state):
+            if found := state.calibration():
+                kept = {key: value for key, value in found.mistakes.items() if key not in gone}
+                state.set_calibration(found._replace(mistakes=kept))
         if stored.products.ids():
             refitting.refit(stored)  # The metric and the contexts' means are sums of features.
         else:

@@ -23,6 +23,8 @@ class Snapshot(NamedTuple):
     revision: int
     pipeline: Pipeline
     calibration: Calibration | None
+    scene_calibration: Calibration | None
+    finder: tuple[str, Fit] | None
     labels: list[str]
     details: dict[str, dict[str, str]]
     paths: np.ndarray
@@ -47,15 +49,21 @@ def current(folder: Path) -> Snapshot:
     """
     with database.opened(folder) as stored:
         found, new_names = as_stored(stored, folder)
-        before = found.calibration
-        if before and (new_names or (before.outdated and not before.failure)):
-            found = found._replace(calibration=_renewed(stored, found.pipeline, before))
-    if new_names or found.calibration != before:
+        before, kinds = (found.calibration, found.scene_calibration), (stored, stored.of_scenes())
+        after = tuple(
+            _renewed(kind, found.pipeline, own)
+            if own and (new_names or (own.outdated and not own.failure))
+            else own
+            for kind, own in zip(kinds, before, strict=True)
+        )
+    found = found._replace(calibration=after[0], scene_calibration=after[1])
+    if new_names or after != before:
         with contextlib.suppress(InputError):
             with database.completing(folder, found.revision) as stored:
                 stored.products.set_name_embeddings(new_names)
-                if found.calibration:
-                    stored.state.set_calibration(found.calibration)
+                for kind, own in zip((stored, stored.of_scenes()), after, strict=True):
+                    if own:
+                        kind.state.set_calibration(own)
             found = found._replace(revision=found.revision + 1)
     return found
 
@@ -72,9 +80,9 @@ def as_stored(stored: Store, folder: Path) -> tuple[Snapshot, dict[int, np.ndarr
         return enrolled._replace(names=names)
 
     pipeline = Pipeline.of(read(), fit, options)
-    return Snapshot(
-        stored.state.revision(), pipeline, stored.state.calibration(), *called
-    ), new_names
+    calibrations = stored.state.calibration(), stored.of_scenes().state.calibration()
+    state = stored.state.revision(), pipeline, *calibrations, stored.state.finder()
+    return Snapshot(*state, *called), new_names
 
 
 def _renewed(stored: Store, pipeline: Pipeline, before: Calibration) -> Calibration:

@@ -10,7 +10,7 @@ import numpy as np
 from ca_keras.catalog.products import storable
 from ca_keras.catalog.state import Layout, State
 
-_HOLDING_PHOTOS = "photos", "unlabelled", "held_back"
+_HOLDING_PHOTOS = "photos", "unlabelled", "held_back", "scene_held_back"
 _LABELLED = "FROM photos JOIN products ON product = products.id"
 
 
@@ -36,8 +36,8 @@ class Row(NamedTuple):
 class Photos:
     """The tables of photos, within a transaction."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection
+    def __init__(self, connection: sqlite3.Connection, prefix: str = "") -> None:
+        self._sql, self._held_back = connection, f"{prefix}held_back"
 
     def paths(self, product: int) -> list[str]:
         """One product's photos, in the order of their enrolment."""
@@ -164,29 +164,30 @@ class Photos:
                 np.frombuffer(patches, np.uint8).reshape(layout.patches),
             )
             for label, path, digest, features, patches in self._sql.execute(
-                f"{query} FROM held_back ORDER BY id"
+                f"{query} FROM {self._held_back} ORDER BY id"
             )
         ]
 
     def has_held_back(self) -> bool:
         """Whether there are any of those."""
-        return self._sql.execute("SELECT 1 FROM held_back").fetchone() is not None
+        return self._sql.execute(f"SELECT 1 FROM {self._held_back}").fetchone() is not None
 
     def set_held_back(self, photos: Sequence[Photo]) -> None:
         """Replaces those photos."""
         if [photo[:3] for photo in photos] != [photo[:3] for photo in self.held_back()]:
             layout = self._layout()
-            self._sql.execute("DELETE FROM held_back")
+            self._sql.execute(f"DELETE FROM {self._held_back}")
             self._sql.executemany(
-                "INSERT INTO held_back VALUES (NULL, ?, ?, ?, ?, ?)",
+                f"INSERT INTO {self._held_back} VALUES (NULL, ?, ?, ?, ?, ?)",
                 ((*photo[:3], *_blobs(photo, layout)) for photo in photos),
             )
 
     def relabel_held_back(self, old: str, new: str) -> bool:
         """Lets those photos follow a product. Says whether some had the new label already."""
-        is_taken = self._sql.execute("SELECT 1 FROM held_back WHERE label = ?", [new]).fetchone()
-        self._sql.execute("UPDATE held_back SET label = ? WHERE label = ?", [new, old])
-        return bool(is_taken)
+        is_taken = bool(self._digests(_HOLDING_PHOTOS[2:], "label = ?1", new))
+        for table in _HOLDING_PHOTOS[2:]:
+            self._sql.execute(f"UPDATE {table} SET label = ? WHERE label = ?", [new, old])
+        return is_taken
 
     def traces_of_photo(self, path: str, digest: bytes) -> set[bytes]:
         """The digests of the photos with this path or content and their boxes, removed or not."""
@@ -199,7 +200,8 @@ class Photos:
         ids = "SELECT id FROM products WHERE label = ?1 UNION "
         ids += "SELECT id FROM past_products WHERE label = ?1"
         enrolled = self._digests(("photos", "past_photos"), f"product IN ({ids})", label)
-        return enrolled | self._digests(("held_back", "past_held_back"), "label = ?1", label)
+        held_back = (f"{past}{table}" for table in _HOLDING_PHOTOS[2:] for past in ("", "past_"))
+        return enrolled | self._digests(held_back, "label = ?1", label)
 
     def delete_everywhere(self, digests: Iterable[bytes]) -> None:
         """Removes photos, in whichever role they are kept."""

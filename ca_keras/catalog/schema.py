@@ -17,6 +17,11 @@ TABLES = {
     # By label, since a stranger has no row in `products`.
     "held_back": "label TEXT, path TEXT, digest BLOB UNIQUE, embedding BLOB, patches BLOB",
     "calibration": "entries TEXT",
+    # The same two for the boxes that the finder finds. One that holds no product has no label.
+    "scene_held_back": "label TEXT, path TEXT, digest BLOB UNIQUE, embedding BLOB, patches BLOB",
+    "scene_calibration": "entries TEXT",
+    # `network` is the digest of its file.
+    "finder": "network TEXT, arrays BLOB",
     "fit": "arrays BLOB",
     "state": "settings TEXT, layout TEXT, fitted_products INTEGER",
 }

@@ -34,8 +34,8 @@ class Layout(NamedTuple):
 class State:
     """The tables of one row, within a transaction."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection
+    def __init__(self, connection: sqlite3.Connection, prefix: str = "") -> None:
+        self._sql, self._calibration = connection, f"{prefix}calibration"
 
     def revision(self) -> int:
         """A number that every change raises."""
@@ -65,17 +65,27 @@ class State:
 
     def calibration(self) -> Calibration | None:
         """What held-back photos showed, if any were given."""
-        entries = self._value("entries", "calibration")
+        entries = self._value("entries", self._calibration)
         return entries and Calibration(**json.loads(entries))
 
     def set_calibration(self, calibration: Calibration) -> None:
         """Replaces the calibration."""
-        self._replace("entries", "calibration", json.dumps(calibration._asdict()))
+        self._replace("entries", self._calibration, json.dumps(calibration._asdict()))
 
     def outdate(self) -> None:
         """Notes that the answers are no longer those that were calibrated."""
-        if found := self.calibration():
-            self.set_calibration(found._replace(outdated=True, failure=""))
+        for own in (State(self._sql), State(self._sql, "scene_")):
+            if found := own.calibration():
+                own.set_calibration(found._replace(outdated=True, failure=""))
+
+    def finder(self) -> tuple[str, Fit] | None:
+        """The digest of the finder's network and its fitted weights, if there is a finder."""
+        digest = self._value("network", "finder")
+        return digest and (digest, unpacked(self._value("arrays", "finder")))
+
+    def set_finder(self, digest: str, weights: Fit) -> None:
+        """Replaces the finder."""
+        self._sql.execute("REPLACE INTO finder VALUES (1, ?, ?)", [digest, packed(weights)])
 
     def _value(self, column: str, table: str) -> Any:
         return (self._sql.execute(f"SELECT {column} FROM {table}").fetchone() or [None])[0]

@@ -12,12 +12,19 @@ from ca_keras.recognition.gallery import Copies, Enrolled, Gallery, Tuned
 
 
 class Store:
-    """A catalogue's tables, as one transaction sees them."""
+    """A catalogue's tables, as one transaction sees them.
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection
-        self.products, self.photos = Products(connection), Photos(connection)
-        self.state = State(connection)
+    With `of_scenes`, its calibration and its held-back photos are those of found boxes.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, of_scenes: bool = False) -> None:
+        self._sql, prefix = connection, "scene_" * of_scenes
+        self.products, self.photos = Products(connection), Photos(connection, prefix)
+        self.state = State(connection, prefix)
+
+    def of_scenes(self) -> "Store":
+        """The same transaction, with the calibration of found boxes."""
+        return Store(self._sql, True)
 
     def enrolled(self, with_patches: bool = True) -> Enrolled:
         """All that is kept of the enrolled products, in the order of `Products.ids`."""

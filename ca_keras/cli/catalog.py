@@ -81,7 +81,8 @@ def _list(values: Flags, _: list[str]) -> Result:
         entries = f", {words[name]}" if name in words else ""
         entries += "".join(f", {key}: {value}" for key, value in details.get(name, {}).items())
         lines.append("\n  ".join([f"{name} ({count}){entries}", *photos.get(name, ())]))
-    calibration = catalog.calibration()
+    calibration, of_scenes = catalog.calibration(), catalog.calibration(scene=True)
+    last = [catalog_basics.spelled(of_scenes, True)] if of_scenes else []
     data = {**whole.data, "names": list(counts), "photo_counts": counts, "photo_names": photos}
     return Result(
         {
@@ -89,9 +90,10 @@ def _list(values: Flags, _: list[str]) -> Result:
             "product_names": words,
             "details": details,
             "calibration": calibration,
+            "scene_calibration": of_scenes,
             "weights": catalog.weights(),
         },
-        [*lines, *whole.lines, catalog_basics.spelled(calibration)],
+        [*lines, *whole.lines, catalog_basics.spelled(calibration), *last],
     )
 
 

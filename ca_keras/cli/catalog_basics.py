@@ -19,8 +19,10 @@ def size(catalog: Editor) -> Result:
     return Result(data, [f"{catalog.path} has {len(counts)} products and {data['photos']} photos."])
 
 
-def spelled(calibration: dict[str, Any] | None) -> str:
+def spelled(calibration: dict[str, Any] | None, of_scenes: bool = False) -> str:
     """A calibration for people."""
+    if of_scenes:
+        return f"In scenes: {spelled(calibration)}".replace("held-back photos", "found items")
     if calibration is None:
         return "It is not calibrated, so it accepts nothing. Run catalog calibrate."
     if calibration["outdated"]:

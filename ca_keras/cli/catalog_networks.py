@@ -27,6 +27,7 @@ _BUILDING = (
     "nocontext",
     "skip_unreadable",
     "unlabelled",
+    "scenes",
 )
 _FINDINGS_PRINTED = 5
 
@@ -46,8 +47,19 @@ def _define_add(values: Flags) -> None:
     flags.DEFINE_list("details", [], text, values)
 
 
+def _define_scenes(values: Flags) -> None:
+    text = "Gives it a finder for whole photos, fitted to the enrolled boxes if there are any."
+    flags.DEFINE_bool("scenes", False, text, values)
+
+
+def _define_refit(values: Flags) -> None:
+    catalog_basics.define(values)
+    _define_scenes(values)
+
+
 def _define_build(values: Flags) -> None:
     _define_add(values)
+    _define_scenes(values)
     flags.DEFINE_string("backbone", choices.CATALOGUE_BACKBONE, choices.BACKBONE_HELP, values)
     flags.DEFINE_bool("nocontext", False, "Ignores contexts, such as stock and shop.", values)
     for name, default, text in (
@@ -63,12 +75,17 @@ def _define_build(values: Flags) -> None:
 
 def _define_evaluate(values: Flags) -> None:
     _define_with_data(values)
+    flags.DEFINE_bool(
+        "scene", False, "Finds the products itself, and scores its boxes too.", values
+    )
     text = "The page of confusions. By default evaluation.html in the catalogue's folder."
     flags.DEFINE_string("report", None, text, values)
 
 
 def _define_calibrate(values: Flags) -> None:
     _define_with_data(values)
+    text = "Calibrates only the items that are found in whole photos, as by predict --scene."
+    flags.DEFINE_bool("scene", False, text, values)
     text = "The share of accepted answers that must be right. Default: as last time, or 0.95."
     flags.DEFINE_float("precision", None, text, flag_values=values)
 
@@ -124,15 +141,19 @@ def _add(values: Flags, _: list[str]) -> Result:
 
 def _refit(values: Flags, _: list[str]) -> Result:
     catalog = ca.Catalog(values.catalog)
-    catalog.refit()
+    catalog.refit(scenes=values.scenes)
     return size(catalog)
 
 
 def _calibrate(values: Flags, _: list[str]) -> Result:
     catalog, has_data = ca.Catalog(values.catalog), values.data or values.dataset
     examples = data_flags.read(values, values.data) if has_data else None
-    found = catalog.calibrate(examples, values.precision, skip_unreadable=values.skip_unreadable)
-    return Result(found, [catalog_basics.spelled(found)])
+    options = {"skip_unreadable": values.skip_unreadable, "scene": values.scene}
+    found = catalog.calibrate(examples, values.precision, **options)
+    lines = [catalog_basics.spelled(found, values.scene)]
+    if "scenes" in found:
+        lines.append(catalog_basics.spelled(found["scenes"], True))
+    return Result(found, lines)
 
 
 def _audit(values: Flags, _: list[str]) -> Result:
@@ -161,7 +182,10 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
     page = values.report or str(Path(values.catalog) / database.EVALUATION_PAGE)
     files.require_no_input(page, "--report", [values.data], kind=".html")
     examples = data_flags.read(values, values.data)
-    found = catalog.evaluate(examples, report=page, skip_unreadable=values.skip_unreadable)
+    options = {"skip_unreadable": values.skip_unreadable, "scene": values.scene}
+    found = catalog.evaluate(examples, report=page, **options)
+    if values.scene:
+        return Result({**found, "report": page}, [*_of_scenes(found), f"Report: {page}"])
     lines = [
         f"accuracy {spell('accuracy', found['accuracy'], found['ci95'])} (95% interval over "
         f"{found['photos']} photos), shortlist recall {found['shortlist_recall']:.1%}",
@@ -174,6 +198,18 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
         f"Report: {page}",
     ]
     return Result({**found, "report": page}, lines)
+
+
+def _of_scenes(found: dict) -> list[str]:
+    precision = found["accepted_precision"]
+    accepted = f"{found['coverage']:.1%} of the items are accepted"
+    accepted += "" if precision is None else f", and {precision:.1%} of those are right"
+    return [
+        "{scenes} scenes with {boxes} boxes: {missed} missed, {false} false, {misnamed} misnamed, "
+        "AP50 {box_ap50:.3f}".format(**found),
+        "rightly named items: precision {precision:.1%}, recall {recall:.1%}".format(**found),
+        accepted if found["calibrated"] else "nothing is accepted, since no calibration holds",
+    ]
 
 
 def _accepted(found: dict) -> str:
@@ -189,7 +225,7 @@ def _accepted(found: dict) -> str:
 
 BUILD = Command(_define_build, _build)
 ADD = Command(_define_add, _add)
-REFIT = Command(catalog_basics.define, _refit)
+REFIT = Command(_define_refit, _refit)
 CALIBRATE = Command(_define_calibrate, _calibrate)
 AUDIT = Command(_define_audit, _audit)
 EVALUATE = Command(_define_evaluate, _evaluate)

@@ -13,7 +13,10 @@ from ca_keras.cli.command import Flags
 from ca_keras.data import notices
 from ca_keras.errors import InputError
 
-FORMS = "A folder class/image or context/class/image, a CSV file, an .npz file or TFRecords."
+FORMS = (
+    "A folder class/image or context/class/image, a CSV file, an .npz file, TFRecords, or boxes "
+    "as COCO, Pascal VOC or YOLO."
+)
 NAMING = "target", "context", "condition", "columns", "image_key", "label_key", "input_key", "order"
 """The flags that name columns, features or arrays."""
 

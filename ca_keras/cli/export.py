@@ -5,7 +5,7 @@ from absl import flags
 import ca_keras as ca
 from ca_keras.cli import data_flags
 from ca_keras.cli.command import Command, Flags, Result, define_top_k, require
-from ca_keras.cli.predict import UNCALIBRATED
+from ca_keras.cli.predict import UNCALIBRATED, UNCALIBRATED_SCENES
 from ca_keras.errors import log
 
 
@@ -39,10 +39,14 @@ def _run(values: Flags, _: list[str]) -> Result:
     for name, what in (("top_k", "gives no classes"), ("image_key", "takes no images")):
         if values[name].present and described[name] is None:
             log.warning("--%s has no effect: the model %s.", name, what)
+    if "scenes" in described and not metadata.is_calibrated(described["scenes"]):
+        log.warning(UNCALIBRATED_SCENES)
     if "calibration" in described and not metadata.is_calibrated(described):
         log.warning(UNCALIBRATED)
     command = serving_command(values.to)
     lines = [f"Published version {done['version']} at {done['path']}. To serve it:", command]
+    if "scene_gate" in done:
+        lines.insert(0, f"It passed on whole scenes too. {gating.summary(done['scene_gate'])}")
     if gate is not None:
         lines.insert(0, f"It passed the gate. {gating.summary(done['gate'])}")
     return Result({**done, "command": command}, lines)

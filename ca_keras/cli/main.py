@@ -31,6 +31,7 @@ COMMANDS = {
     "adapt": "Fine-tunes a run on a few examples, and saves a predictor.",
     "predict": "Runs a predictor, a catalogue or an export on each INPUT.",
     "export": "Publishes a model's next version for TF Serving.",
+    "serve": "Serves an export on this machine, with a page for trying it.",
     "profile": "Turns a person's few examples into a profile, with which an export answers them.",
     "verify": "Checks an export the way TF Serving loads it, also on each INPUT.",
     "embed": "Fills the feature cache, on any number of GPUs or machines.",

@@ -26,6 +26,11 @@ UNCALIBRATED = (
     "The catalogue is not calibrated, so no answer is accepted. Run catalog calibrate on photos "
     "that you held back, before any export."
 )
+UNCALIBRATED_SCENES = (
+    "The catalogue is not calibrated for scenes, so no item is accepted. Run catalog calibrate "
+    "--scene on whole photos that you held back, before any export."
+)
+_BOX = "xmin", "ymin", "xmax", "ymax"
 # These have columns of their own form. Any other key gets one by its name.
 _SET_OUT = {"input", "labels", "scores", "value", "neighbours", "error", "details"}
 
@@ -42,6 +47,11 @@ def _define(values: Flags) -> None:
     flags.DEFINE_bool("together", False, "For a catalogue: the inputs show one item.", values)
     text = "For a catalogue: shows the enrolled photos that decided."
     flags.DEFINE_bool("explain", False, text, values)
+    text = "For a catalogue with a finder: finds and names every product in each photo."
+    flags.DEFINE_bool("scene", False, text, values)
+    flags.DEFINE_string(
+        "draw", None, "With --scene, a folder for the photos with their boxes.", values
+    )
 
 
 def _run(values: Flags, inputs: list[str]) -> Result:
@@ -53,19 +63,21 @@ def _run(values: Flags, inputs: list[str]) -> Result:
     if values.csv:
         read = [values.model, values.profile, *inputs]
         files.require_no_input(values.csv, "--csv", read, kind=".csv")
-    question = Question(values.among, values.expect, values.together, values.explain)
+    question = Question(
+        **{own.name: values[own.name].value for own in dataclasses.fields(Question)}
+    )
     found = stream(values.model, inputs, values.top_k, question, values.input_key, values.profile)
     if (first := next(found, None)) is None:  # Mistakes show before anything is printed.
         raise InputError(f"There is nothing to predict in {some(inputs)}.")
     if values["top_k"].present and "value" in first:
         log.warning("--top_k has no effect: the model predicts numbers.")
-    tally = _Tally()
+    tally = _Tally(UNCALIBRATED_SCENES if values.scene else UNCALIBRATED)
     rows = tally.counting(itertools.chain([first], found))
     status = functools.partial(tally.finish, is_reported=values.json)
     if not values.csv:
         data = {"predictions": rows, "invalid": lambda: tally.invalid}
-        return Result(data, map(as_line, rows), status)
-    _write_csv(rows, values.csv)
+        return Result(data, map(_as_lines if values.scene else as_line, rows), status)
+    _write_csv(_by_item(rows) if values.scene else rows, values.csv)
     data = {"csv": values.csv, "rows": tally.total, "invalid": tally.invalid}
     return Result(data, [f"Wrote {tally.total} rows to {values.csv}."], status)
 
@@ -74,6 +86,7 @@ def _run(values: Flags, inputs: list[str]) -> Result:
 class _Tally:
     """How many of the rows that have gone by were invalid."""
 
+    uncalibrated: str
     total: int = 0
     invalid: int = 0
     is_calibrated: bool = True
@@ -82,13 +95,14 @@ class _Tally:
         for row in rows:
             self.total += 1
             self.invalid += not row["valid"]
-            self.is_calibrated &= row.get("calibrated", True) or not row["valid"]
+            answers = row.get("items", [row]) if row["valid"] else ()
+            self.is_calibrated &= all(own.get("calibrated", True) for own in answers)
             yield row
 
     def finish(self, is_reported: bool) -> int:
         """Prints the count, and returns the exit status."""
         if not self.is_calibrated and not is_reported:
-            log.warning(UNCALIBRATED)
+            log.warning(self.uncalibrated)
         if self.invalid == self.total:
             log.error("Error: %d of %d inputs cannot be read.", self.invalid, self.total)
             return 1
@@ -111,6 +125,29 @@ def as_line(row: Row) -> str:
     return f"{row['input']}: {answer}"
 
 
+def _as_lines(scene: Row) -> str:
+    if not scene["valid"]:
+        return as_line(scene)
+    counts = ", ".join(f"{count} × {label}" for label, count in scene["counts"].items())
+    lines = [f"{scene['input']}: {counts or 'no product'}"]
+    lines += (
+        as_line({**item, "input": f"  {item['box']}", "valid": True}) for item in scene["items"]
+    )
+    return "\n".join(
+        lines + ["  There are more items than can be read at once."] * scene["truncated"]
+    )
+
+
+def _by_item(scenes: Iterator[Row]) -> Iterator[Row]:
+    """A row for each item. A photo without any has one that says so."""
+    for scene in scenes:
+        own = {key: scene[key] for key in ("input", "valid", "truncated", "error") if key in scene}
+        for item in scene["items"]:
+            yield own | dict(zip(_BOX, item.pop("box"), strict=True)) | item
+        if not scene["items"]:
+            yield own | {"error": scene.get("error", "no product")}
+
+
 def _decision(row: Row) -> Iterator[str]:
     """What a catalogue adds to its labels."""
     if "confidence" in row:
@@ -128,7 +165,7 @@ def _neighbour(photo: Row) -> str:
 
 
 def _reason(row: Row) -> str:
-    return "" if row["valid"] else row.get("error", "it is not valid input")
+    return row.get("error", "" if row["valid"] else "it is not valid input")
 
 
 def _write_csv(rows: Iterator[Row], path: str) -> None:
@@ -136,7 +173,7 @@ def _write_csv(rows: Iterator[Row], path: str) -> None:
     first = []
     for row in rows:
         first.append(row)
-        if row["valid"]:
+        if row["valid"] and "error" not in row:
             break
     with (
         files.atomic(path) as scratch,

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -37,6 +38,43 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
     The whole image is resized, without cropping. Transparency is laid over white, and colours
     become sRGB. An unreadable or too large file raises `tf.errors.InvalidArgumentError`.
     """
+    stored, profile, orientation = _read(data, shape)
+    size = tf.where(orientation >= 5, shape[1::-1], shape[:2])
+    return _finished(headers.upright(_in_srgb(stored, profile, size), orientation), shape)
+
+
+def decode_boxes(data: tf.Tensor, boxes: tf.Tensor, shape: Shape) -> tuple[tf.Tensor, tf.Tensor]:
+    """Cuts `[boxes, 4]` edges, as shares of the upright photo, from it at its full resolution.
+
+    Returns:
+        What `decode_image` makes of each as a photo of its own, and its edges in whole pixels.
+        One more row of edges is that of the whole photo.
+    """
+    stored, profile, orientation = _read(data, (MAX_PIXELS, MAX_PIXELS))
+    step = tf.cond(
+        tf.equal(tf.strings.substr(data, 0, len(_JPEG)), _JPEG),  # A huge one is read at half size.
+        lambda: tf.where(tf.image.extract_jpeg_shape(data)[0] > tf.shape(stored)[0], 2, 1),
+        lambda: 1,
+    )
+    stored = tf.cond(orientation > 1, lambda: headers.upright(stored, orientation), lambda: stored)
+    size = tf.shape(stored)[1::-1]
+    edges = tf.cast(tf.round(boxes * tf.cast(tf.tile(size, [2]), tf.float32)), tf.int32)
+    starts = tf.clip_by_value(edges[:, :2], 0, size - 1)
+    edges = tf.concat([starts, tf.clip_by_value(edges[:, 2:], starts + 1, size)], axis=1)
+
+    @tf.autograph.experimental.do_not_convert
+    def cut(own: tf.Tensor) -> tf.Tensor:
+        return _finished(
+            _in_srgb(stored[own[1] : own[3], own[0] : own[2]], profile, shape[:2]), shape
+        )
+
+    spec = tf.TensorSpec(shape, tf.uint8)
+    crops = tf.map_fn(cut, edges, fn_output_signature=spec, parallel_iterations=1)
+    return crops, step * tf.concat([edges, [tf.pad(size, [[2, 0]])]], axis=0)
+
+
+def _read(data: tf.Tensor, shape: Shape) -> tuple[tf.Tensor, colour.Profile, tf.Tensor]:
+    """The pixels as they are stored, at a scale that serves `shape`, their profile and turn."""
     head = byte_values(data, 0, 32)
 
     def starts(magic: bytes, offset: int = 0) -> tf.Tensor:
@@ -83,12 +121,15 @@ def decode_image(data: tf.Tensor, shape: Shape) -> tf.Tensor:
     )
     profile = colour.read_profile(icc, channels)
     with only_if(~profile.has_tables, "it has a colour profile of tables"):
-        roomy = tf.minimum(tf.shape(stored)[:2], tf.maximum(size, _SIDE_FOR_COLOURS))
-        flat = _flatten(stored, tf.where(profile.converts, roomy, size))
-    pixels = tf.cond(
+        return tf.identity(stored), profile, orientation
+
+
+def _in_srgb(stored: tf.Tensor, profile: colour.Profile, size: tf.Tensor | Shape) -> tf.Tensor:
+    roomy = tf.minimum(tf.shape(stored)[:2], tf.maximum(size, _SIDE_FOR_COLOURS))
+    flat = _flatten(stored, tf.where(profile.converts, roomy, size))
+    return tf.cond(
         profile.converts, lambda: resize(colour.to_srgb(flat, profile), size), lambda: flat
     )
-    return _finished(headers.upright(pixels, orientation), shape)
 
 
 def shortest_decoder(files: Sequence[bytes]) -> Decoder:
@@ -135,9 +176,7 @@ def resize(pixels: tf.Tensor, size: tf.Tensor | Shape) -> tf.Tensor:
     return tf.image.resize(pixels, size, "bicubic", antialias=True)
 
 
-def each_row(
-    read: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+def each_row(read: Callable[[tf.Tensor], Any], rows: tf.Tensor) -> tuple[Any, tf.Tensor]:
     """Applies `read` to each of a batch of strings, on the CPU. Returns results and `valid` flags.
 
     A row on which `read` fails gets zeros, and leaves the other rows alone.
@@ -147,13 +186,14 @@ def each_row(
         numbered = tf.data.Dataset.from_tensor_slices((tf.range(count), rows))
         attempt = tf.autograph.experimental.do_not_convert(lambda row, data: (row, read(data)))
         good = numbered.map(attempt, _ROWS_AT_ONCE).ignore_errors()
-        spec = good.element_spec[1]
+        zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), good.element_spec[1])
         # One spare row, so that a batch without a good row still yields an element.
-        spare = tf.data.Dataset.from_tensors((count, tf.zeros(spec.shape, spec.dtype)))
+        spare = tf.data.Dataset.from_tensors((count, zeros))
         found, values = good.concatenate(spare).batch(count + 1).get_single_element()
         position = tf.searchsorted(found, tf.range(count))
         valid = tf.equal(tf.gather(found, position), tf.range(count))
-        return tf.gather(values, tf.where(valid, position, tf.size(found) - 1)), valid
+        position = tf.where(valid, position, tf.size(found) - 1)
+        return tf.nest.map_structure(lambda own: tf.gather(own, position), values), valid
 
 
 def _capped(data: tf.Tensor, *sides: tf.Tensor, most: int = MAX_PIXELS) -> tf.Tensor:

@@ -62,7 +62,7 @@ def stored(image: Encoded) -> Read:
     if os.path.getsize(path) > MAX_BYTES:
         raise OSError(0, f"it exceeds {MAX_BYTES >> 20} MiB")
     with open(path, "rb") as file:
-        return Read(file.read(), _box_of(image))
+        return Read(file.read(), box_of(image))
 
 
 def digest(photo: Encoded | np.ndarray) -> bytes:
@@ -80,7 +80,7 @@ def read_each(photos: Iterable[Encoded | np.ndarray]) -> Iterator[tuple[bytes, A
         if isinstance(photo, np.ndarray):
             yield hashlib.sha256(photo.tobytes()).digest()[:16], photo
             continue
-        file, box = file_of(photo), _box_of(photo)
+        file, box = file_of(photo), box_of(photo)
         if file != last:
             try:
                 data = stored(file).data
@@ -93,7 +93,8 @@ def read_each(photos: Iterable[Encoded | np.ndarray]) -> Iterator[tuple[bytes, A
         yield own.digest()[:16], Read(data, box)
 
 
-def _box_of(image: Encoded) -> Box | None:
+def box_of(image: Encoded) -> Box | None:
+    """The box that an input stands for, unless it is a whole photo."""
     if isinstance(image, str) and (box := _BOX.search(image)):
         return int(box[1]), int(box[2]), int(box[3]), int(box[4])
     return image.box if isinstance(image, Read) else None

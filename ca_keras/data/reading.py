@@ -25,13 +25,14 @@ def read_examples(
     input_key: str | None = None,
     order: str | None = None,
 ) -> Examples:
-    """Reads a folder of images, a CSV file, an `.npz` file or TFRecords. No image is decoded yet.
+    """Reads a folder, a CSV file, annotations, an `.npz` file or TFRecords, but no image yet.
 
     A file, column or argument that is not used is named in a warning of the logger `ca_keras`.
 
     Args:
         path: A folder `class/image` or `context/class/image`, or one with such folders named
             `train`, `val` and `test`; a CSV file; an `.npz` file, whose arrays serve as columns;
+            boxes as a COCO `.json` file, or as a folder with Pascal VOC or YOLO files;
             or TFRecords as a file, a folder, a glob pattern or a list of patterns, which may name
             a bucket.
         context: The columns or features that hold contexts. By default `context`, if present.
@@ -79,6 +80,18 @@ def read_examples(
             columns=inputs,
         )
     source = files.existing(path, "The data")
+    if _may_be_annotated(source):
+        from ca_keras.data import annotations, tables  # Only now, since pandas is slow to import.
+
+        if sheet := annotations.read(source):
+            given = {
+                "context": contexts,
+                "target": targets,
+                "condition": condition,
+                "columns": inputs,
+            }
+            notices.unused_flags("annotations", same_classes=same_classes, **given, **keys)
+            return tables.read_manifest(sheet, (), (), None)
     if source.is_dir():
         if contexts or targets:
             raise InputError("A folder has no columns. Drop --context and --target, or use a CSV.")
@@ -91,6 +104,13 @@ def read_examples(
         )
     notices.unused_flags("a CSV file", same_classes=same_classes, **keys)
     return _read_csv(source, contexts, targets, condition, inputs)
+
+
+def _may_be_annotated(source: Path) -> bool:
+    if source.is_file():
+        return source.suffix.lower() == ".json"
+    names = (name for *_, own in os.walk(source) for name in own)
+    return any(name.lower().endswith((".xml", ".txt")) for name in names)
 
 
 def _read_csv(

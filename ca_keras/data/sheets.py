@@ -47,7 +47,7 @@ class Sheet:
         path: The file.
         columns: Each column's cells, by its `key`.
         headings: Each column's name as typed, by its `key`.
-        lines: The line on which each row starts.
+        lines: The line on which each row starts, or what else messages call it by.
         separator: What stands between cells.
         required: The `key` of each column that the reader asked for.
     """
@@ -55,7 +55,7 @@ class Sheet:
     path: Path
     columns: Mapping[str, Sequence[str]]
     headings: Mapping[str, str]
-    lines: Sequence[int]
+    lines: Sequence[int | str]
     separator: str
     required: Sequence[str]
 

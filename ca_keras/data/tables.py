@@ -33,7 +33,7 @@ def read_manifest(
     if "label" not in sheet:
         raise InputError(f"{sheet.path} has no column label, to name each row's task. Add it.")
     paths = listed_files(sheet)
-    first_line: dict[str, int] = {}
+    first_line: dict[str, int | str] = {}
     for line, image in zip(sheet.lines, paths, strict=True):
         if (first := first_line.setdefault(os.path.normpath(image), line)) != line:
             raise InputError(
@@ -59,7 +59,7 @@ def read_details(sheet: Sheet, columns: Sequence[str]) -> dict[str, dict[str, st
     found: dict[str, dict[str, str]] = {}
     labels = sheet.names("label", required=True)
     for column in map(str.strip, columns):
-        first: dict[str, int] = {}
+        first: dict[str, int | str] = {}
         for line, label, cell in zip(sheet.lines, labels, sheet.names(column), strict=True):
             if cell:
                 earlier = first.setdefault(label, line)

@@ -109,6 +109,12 @@ def erase(digests: Iterable[bytes]) -> None:
             path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
 
 
+def erase_all(name: str) -> None:
+    """Deletes the caches of the networks whose names start like this."""
+    for path in _folder().glob(f"features-2-{name}*"):
+        path.unlink(missing_ok=True)
+
+
 def _folder() -> Path:
     return Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
 

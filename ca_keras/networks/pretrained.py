@@ -7,7 +7,7 @@ from typing import NamedTuple
 import keras
 
 from ca_keras.engine.keras_internals import layers_of
-from ca_keras.networks import towers
+from ca_keras.networks import checkpoints
 
 
 class Weights(NamedTuple):
@@ -26,11 +26,14 @@ WEIGHTS = {
     "dinov2-base": Weights("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
     "resnet18": Weights("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
     "resnet50": Weights("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    "owlvit-base": Weights(
+        "google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f72"
+    ),
     "inception_v3": Weights("keras.applications.InceptionV3", None, "MIT"),
 }
 
 
-def downloaded(name: str, files: Sequence[str] = towers.FILES) -> Path:
+def downloaded(name: str, files: Sequence[str] = checkpoints.FILES) -> Path:
     """The folder of a checkpoint. Once it is here, the hub is not asked."""
     import huggingface_hub as hub  # Only now, since it is optional.
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import progress
-from ca_keras.networks import backbones, parts, pretrained, towers
+from ca_keras.networks import backbones, checkpoints, parts, pretrained, towers
 from ca_keras.networks.cache import Cache
 
 MODEL = "siglip2-base"
@@ -41,7 +41,7 @@ def embed(names: Sequence[str]) -> np.ndarray:
         known = cache.get(list(keys.values()))
         if new := [text for text, key in keys.items() if key not in known]:
             with backbones.fetching(MODEL):
-                folder = pretrained.downloaded(MODEL, (*towers.FILES, _TOKENIZER))
+                folder = pretrained.downloaded(MODEL, (*checkpoints.FILES, _TOKENIZER))
                 vectors = through_tower(folder, new)
             fresh = {keys[text]: own.tobytes() for text, own in zip(new, vectors, strict=True)}
             cache.put(fresh)
@@ -58,7 +58,7 @@ def through_tower(folder: Path, texts: Sequence[str]) -> np.ndarray:
         tower = towers.siglip_text(folder)
     tokenizer = sentencepiece.SentencePieceProcessor(str(folder / _TOKENIZER))
     # The table of tokens is two thirds of the tower, so only the rows that are needed are read.
-    table = safe_open(folder / towers.FILES[1], "np").get_slice(
+    table = safe_open(folder / checkpoints.FILES[1], "np").get_slice(
         "text_model.embeddings.token_embedding.weight"
     )
     run = tf.function(tower, input_signature=[tf.TensorSpec(tower.input_shape)], autograph=False)

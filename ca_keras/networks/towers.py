@@ -1,23 +1,26 @@
 """SigLIP and DINOv2, built from checkpoints in the layout of Hugging Face's `transformers`."""
 
 import json
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import layers
 
-from ca_keras.errors import InputError
 from ca_keras.networks import integers, transformer
+from ca_keras.networks.checkpoints import (
+    FILES,
+    applied,
+    clip_blocks,
+    embedded_patches,
+    opened,
+    pairs,
+)
 
-FILES = ("config.json", "model.safetensors")
 # What `transformers` assumes where a SigLIP configuration is silent.
 _SIGLIP_BASE = {"num_hidden_layers": 12, "num_attention_heads": 12}
-
-Reader = Callable[[str], np.ndarray]
 
 
 class Tower(NamedTuple):
@@ -42,32 +45,32 @@ def is_siglip(folder: Path) -> bool:
 
 def siglip(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower:
     """The image tower of SigLIP (Zhai et al., 2023) or SigLIP 2, on pixels in [-1, 1]."""
-    config, whole = _opened(folder)
+    config, whole = opened(folder)
     config = {**_SIGLIP_BASE, **config["vision_config"]}
 
     def read(name: str) -> np.ndarray:
         return whole(f"vision_model.{name}")
 
     places = read("embeddings.position_embedding.weight")
-    tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embedding"), places, 0)
+    tokens = embedded_patches(pixels, pairs(read, "embeddings.patch_embedding"), places, 0)
     sizes = {"heads": config["num_attention_heads"], "tanh_gelu": True}
-    blocks = _siglip_blocks(read, config)
+    blocks = clip_blocks(read, config)
     # In integers, the first block would cause more error than all the others together.
     patches, norm = _encoded(tokens, blocks, 1 if fast else None, **sizes), transformer.layer_norm()
-    tokens = _applied(norm, patches[-1], _pairs(read, "post_layernorm"))
+    tokens = applied(norm, patches[-1], pairs(read, "post_layernorm"))
     kernels = np.split(read("head.attention.in_proj_weight").T, 3, axis=1)
     biases = np.split(read("head.attention.in_proj_bias"), 3)
     probe = read("head.probe")[0] @ kernels[0] + biases[0]
     parts = "attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2"
     weights = [probe, kernels[1], biases[1], kernels[2], biases[2]]
-    weights += _pairs(read, *(f"head.{part}" for part in parts))
+    weights += pairs(read, *(f"head.{part}" for part in parts))
     pooling = transformer.AttentionPooling(hidden=len(weights[-2]), **sizes)
-    return Tower(_applied(pooling, tokens, weights), patches, norm)
+    return Tower(applied(pooling, tokens, weights), patches, norm)
 
 
 def siglip_text(folder: Path) -> keras.Model:
     """SigLIP's text tower, from `[texts, places, width]` vectors of tokens to `[texts, width]`."""
-    config, whole = _opened(folder)
+    config, whole = opened(folder)
     config = {**_SIGLIP_BASE, **config["text_config"]}
 
     def read(name: str) -> np.ndarray:
@@ -75,29 +78,22 @@ def siglip_text(folder: Path) -> keras.Model:
 
     places = read("embeddings.position_embedding.weight")
     words = keras.Input(places.shape)
-    tokens = _applied(transformer.Tokens(), layers.Reshape((1, *places.shape))(words), [places])
-    stages = _encoded(
-        tokens, _siglip_blocks(read, config), None, config["num_attention_heads"], True
-    )
-    last = _applied(transformer.layer_norm(), stages[-1][:, -1], _pairs(read, "final_layer_norm"))
-    head = _pairs(read, "head")
-    summary = _applied(layers.Dense(len(head[1])), last, head)
+    tokens = applied(transformer.Tokens(), layers.Reshape((1, *places.shape))(words), [places])
+    stages = _encoded(tokens, clip_blocks(read, config), None, config["num_attention_heads"], True)
+    last = applied(transformer.layer_norm(), stages[-1][:, -1], pairs(read, "final_layer_norm"))
+    head = pairs(read, "head")
+    summary = applied(layers.Dense(len(head[1])), last, head)
     return keras.Model(words, layers.UnitNormalization()(summary))
-
-
-def _siglip_blocks(read: Reader, config: dict[str, Any]) -> Iterable[list[np.ndarray]]:
-    attention = (f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))
-    parts = "layer_norm1", *attention, "layer_norm2", "mlp.fc1", "mlp.fc2"
-    for index in range(config["num_hidden_layers"]):
-        yield _pairs(read, *(f"encoder.layers.{index}.{part}" for part in parts))
 
 
 def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower:
     """DINOv2 (Oquab et al., 2023), on pixels that are normalised as ImageNet's."""
-    config, read = _opened(folder)
+    config, read = opened(folder)
     places = read("embeddings.position_embeddings")[0].copy()
     places[0] += read("embeddings.cls_token")[0, 0]
-    tokens = _tokens(pixels, _pairs(read, "embeddings.patch_embeddings.projection"), places, 1)
+    tokens = embedded_patches(
+        pixels, pairs(read, "embeddings.patch_embeddings.projection"), places, 1
+    )
     attention = (f"attention.attention.{part}" for part in ("query", "key", "value"))
     halves = {
         "layer_scale1": ("norm1", *attention, "attention.output.dense"),
@@ -107,7 +103,7 @@ def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
     def block(prefix: str) -> list[np.ndarray]:
         weights = []
         for scale, parts in halves.items():
-            *rest, kernel, bias = _pairs(read, *(f"{prefix}.{part}" for part in parts))
+            *rest, kernel, bias = pairs(read, *(f"{prefix}.{part}" for part in parts))
             gain = read(f"{prefix}.{scale}.lambda1")
             weights += [*rest, kernel * gain, bias * gain]
         return weights
@@ -115,7 +111,7 @@ def dinov2(folder: Path, pixels: keras.KerasTensor, fast: bool = False) -> Tower
     blocks = (block(f"encoder.layer.{index}") for index in range(config["num_hidden_layers"]))
     stages = _encoded(tokens, blocks, 0 if fast else None, config["num_attention_heads"])
     norm = transformer.layer_norm()
-    summary = _applied(norm, stages[-1], _pairs(read, "layernorm"))[:, 0]
+    summary = applied(norm, stages[-1], pairs(read, "layernorm"))[:, 0]
     return Tower(summary, [stage[:, 1:] for stage in stages], norm)
 
 
@@ -134,10 +130,10 @@ def _encoded(
             turn = integers.rotation(tokens.shape[-1])
             tokens = _turned(tokens, turn)
         if turn is None:
-            tokens = upright = _applied(transformer.FoldedBlock(*sizes), tokens, weights)
+            tokens = upright = applied(transformer.FoldedBlock(*sizes), tokens, weights)
         else:
             weights = integers.quantised(weights, turn)
-            tokens = _applied(integers.IntegerBlock(*sizes), tokens, weights)
+            tokens = applied(integers.IntegerBlock(*sizes), tokens, weights)
             upright = _turned(tokens, turn.T)
         stages.append(layers.Rescaling(1 / transformer.FOLDED_SCALE)(upright))
     return stages
@@ -145,41 +141,4 @@ def _encoded(
 
 def _turned(tokens: keras.KerasTensor, turn: np.ndarray) -> keras.KerasTensor:
     dense = layers.Dense(len(turn), use_bias=False, kernel_initializer="zeros")
-    return _applied(dense, tokens, [turn])
-
-
-def _opened(folder: Path) -> tuple[dict[str, Any], Reader]:
-    from safetensors import safe_open  # Only now, since it is optional.
-
-    config, weights = (folder / name for name in FILES)
-    return json.loads(config.read_bytes()), safe_open(weights, "np").get_tensor
-
-
-def _pairs(read: Reader, *names: str) -> list[np.ndarray]:
-    """Each layer's weight and bias, with the weight's axes reversed into Keras's order."""
-    return [read(f"{name}.{kind}").T for name in names for kind in ("weight", "bias")]
-
-
-def _applied(
-    layer: keras.Layer, inputs: keras.KerasTensor, weights: Sequence[np.ndarray]
-) -> keras.KerasTensor:
-    outputs = layer(inputs)
-    layer.set_weights(weights)
-    return outputs
-
-
-def _tokens(
-    pixels: keras.KerasTensor, projection: list[np.ndarray], places: np.ndarray, leading: int
-) -> keras.KerasTensor:
-    """The embedded patches. Their places are interpolated for an image of another size."""
-    kernel, bias = projection
-    size, width = len(kernel), len(bias)
-    if pixels.shape[1] < size:
-        raise InputError(f"This backbone needs images of {size} pixels. Raise --image_size.")
-    grid = _applied(layers.Conv2D(width, size, size), pixels, [kernel.swapaxes(0, 1), bias])
-    side = math.isqrt(len(places) - leading)
-    resized = ops.image.resize(
-        places[leading:].reshape(side, side, width), grid.shape[1:3], "bicubic"
-    )
-    places = np.concatenate([places[:leading], np.reshape(resized, (-1, width))])
-    return _applied(transformer.Tokens(leading), grid, [places])
+    return applied(dense, tokens, [turn])

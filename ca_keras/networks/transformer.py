@@ -11,8 +11,14 @@ from keras import layers
 _EPSILON = 1e-6
 # TensorFlow's fused layer norm uses this epsilon, whichever the graph names.
 _FUSED_EPSILON = 1e-3
-FOLDED_SCALE = (_FUSED_EPSILON / _EPSILON) ** 0.5
-"""Tokens that are this much longer make the one epsilon act as the other."""
+
+
+def scale_for(epsilon: float) -> float:
+    """Tokens that are this much longer make the fused layer norm's epsilon act as this one."""
+    return (_FUSED_EPSILON / epsilon) ** 0.5
+
+
+FOLDED_SCALE = scale_for(_EPSILON)
 
 _Pair = tuple[np.ndarray, np.ndarray]
 
@@ -56,12 +62,15 @@ class Block(keras.Layer):
         heads: Attention heads.
         hidden: The perceptron's width.
         tanh_gelu: Uses the tanh approximation of GELU.
+        swish: Uses x · sigmoid(x) in place of GELU.
     """
 
-    def __init__(self, heads: int, hidden: int, tanh_gelu: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, heads: int, hidden: int, tanh_gelu: bool = False, swish: bool = False, **kwargs: Any
+    ) -> None:
         kwargs.pop("products", None)  # Some catalogues of version 3 name a dtype here.
         super().__init__(**kwargs)
-        self.heads, self.hidden, self.tanh_gelu = heads, hidden, tanh_gelu
+        self.heads, self.hidden, self.tanh_gelu, self.swish = heads, hidden, tanh_gelu, swish
 
     def build(self, shape: tuple[int, ...]) -> None:
         """The weights, in the order in which `call` uses them."""
@@ -98,7 +107,8 @@ class Block(keras.Layer):
         normal = self.perceptron_norm(rows)
         # Calling the layer would keep GELU from being fused into the product.
         hidden = tf.nn.bias_add(tf.matmul(normal, self.widen.kernel), self.widen.bias)
-        return rows + self.narrow(tf.nn.gelu(hidden, self.tanh_gelu))
+        hidden = hidden * tf.sigmoid(hidden) if self.swish else tf.nn.gelu(hidden, self.tanh_gelu)
+        return rows + self.narrow(hidden)
 
     def _by_head(self, rows: tf.Tensor, count: int) -> tf.Tensor:
         split = tf.reshape(rows, [-1, count, self.heads, rows.shape[-1] // self.heads])
@@ -120,7 +130,7 @@ class Block(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        own = "heads", "hidden", "tanh_gelu"
+        own = "heads", "hidden", "tanh_gelu", *["swish"] * self.swish
         return {**super().get_config(), **{name: getattr(self, name) for name in own}}
 
 
@@ -159,8 +169,10 @@ class AttentionPooling(Block):
         return shape[0], shape[2]
 
 
-def folded(weights: Sequence[np.ndarray], heads: int) -> list[np.ndarray]:
-    """A `Block`'s weights, as those of a `FoldedBlock` that computes the same."""
+def folded(
+    weights: Sequence[np.ndarray], heads: int, scale: float = FOLDED_SCALE
+) -> list[np.ndarray]:
+    """A `Block`'s weights, as those of a `FoldedBlock` for tokens times `scale`."""
     first, query, key, value, mix, second, widen, narrow = zip(
         weights[::2], weights[1::2], strict=True
     )
@@ -173,9 +185,9 @@ def folded(weights: Sequence[np.ndarray], heads: int) -> list[np.ndarray]:
         *after(first, query, (len(query[1]) // heads) ** -0.5),
         *after(first, key),
         *after(first, value),
-        *(weight * FOLDED_SCALE for weight in mix),
+        *(weight * scale for weight in mix),
         *after(second, widen),
-        *(weight * FOLDED_SCALE for weight in narrow),
+        *(weight * scale for weight in narrow),
     ]
 
 

@@ -17,6 +17,7 @@ _SPREADS = {"odds": 3.0, "best": 0.1, "patches": 3.0, "patch_lead": 3.0, "in_spa
 # The last three add nothing to those, and count only where a stored catalogue gives them a weight.
 FEATURES = (*_SPREADS, "lead", "prominence", "nearest")
 _MOST_ODDS, _STEEPNESS = 10.0, 20.0
+_SCORES_OF_STRANGERS, _FAMILIAR_SLOPE = (0.25, 0.45), 5.0
 
 
 def features(candidates: Candidates, terms: Mapping[str, Any], logits: tf.Tensor) -> tf.Tensor:
@@ -42,6 +43,16 @@ def features(candidates: Candidates, terms: Mapping[str, Any], logits: tf.Tensor
         "in_span": own(candidates.neutral(candidates.in_span)),
     }
     return tf.stack([found[name] for name in FEATURES], axis=1)
+
+
+def familiarity(values: tf.Tensor) -> tf.Tensor:
+    """What `[photos, FEATURES]` add to the logit of a box's holding a product.
+
+    That is nothing for the usual scores of strangers, which are products too. No calibration
+    moves it, so the boxes that calibrate a catalogue are those that it finds afterwards.
+    """
+    best = values[:, FEATURES.index("best")]
+    return _FAMILIAR_SLOPE * (best - tf.clip_by_value(best, *_SCORES_OF_STRANGERS))
 
 
 class Outcomes(NamedTuple):

@@ -1,21 +1,29 @@
 """A catalogue as one function from pixels to answers, for `predict` and `export`."""
 
+import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from ca_keras.errors import InputError
 from ca_keras.networks import parts
+from ca_keras.recognition import confidence, scenes
 from ca_keras.recognition.decision import Calibration
 from ca_keras.recognition.evidence import Queries
+from ca_keras.recognition.finder import Finder
 from ca_keras.recognition.hints import Hints
 from ca_keras.recognition.metric import variable
-from ca_keras.recognition.pipeline import Pipeline
+from ca_keras.recognition.pipeline import Pipeline, Scored
+from ca_keras.recognition.scenes import Answer, Scene
 
-Answer = dict[str, tf.Tensor]
+NO_FINDER = (
+    "Only a catalogue with a finder can read scenes. Give it one with catalog refit --scenes, and "
+    "export it again."
+)
 _EXPLAINED_LABELS, _EXPLAINING_PHOTOS = 2, 3
 
 
@@ -25,6 +33,13 @@ class Texts(NamedTuple):
     labels: Sequence[str]
     details: Mapping[str, Mapping[str, str]]
     photos: Sequence[str]
+
+
+class Finding(NamedTuple):
+    """A catalogue's finder, and the calibration on the boxes that it finds."""
+
+    finder: Finder
+    calibration: Calibration | None
 
 
 class Recogniser:
@@ -40,12 +55,13 @@ class Recogniser:
         calibration: Calibration | None,
         texts: Texts,
         source: str = "",
+        finding: Callable[[], Finding] | None = None,
     ) -> None:
         self.backbone, self.pipeline, self.source = backbone, pipeline, source
         self.class_names, self.length = tuple(texts.labels), pipeline.length
         self.example_shape = tuple(backbone.input_shape[1:])
         self.calibration = calibration and calibration.summary()
-        self._calibration = calibration
+        self._calibration, self.finding = calibration, finding and functools.cache(finding)
         self._details = _as_variable(_as_json(texts.labels, texts.details), "details")
         self._photos = _as_variable(texts.photos, "photo_names")
         # Traced once, however many signatures call it.
@@ -57,15 +73,37 @@ class Recogniser:
 
     def answer(self, inputs: tf.Tensor, top_k: int, hints: Hints | None = None) -> Answer:
         """For each photo, or each item of the `hints`: what `predict` gives, with `indices`."""
-        features, bits = self._encode(inputs)
+        queries, scored = self._scored(*self._encode(inputs), top_k, hints)
+        answer = self._decided(scored, self._calibration)
+        return answer | (self._neighbours(queries, hints, scored.indices) if hints else {})
+
+    def scene_reader(self, top_k: int, embedded: bool = False) -> Callable[[tf.Tensor], Scene]:
+        """A graph from a photo's file to its items, which if `embedded` have their features."""
+        if self.finding is None:
+            raise InputError(NO_FINDER)
+        finder, calibration = self.finding()
+
+        def answer(crops: tf.Tensor) -> Answer:
+            features, bits = self._encode(crops)
+            _, scored = self._scored(features, bits, top_k, None)
+            own = self._decided(scored, calibration)
+            own["familiarity"] = confidence.familiarity(scored.features)
+            return own | ({"features": features, "bits": bits} if embedded else {})
+
+        return scenes.reader(finder, answer, self.example_shape)
+
+    def _scored(
+        self, features: tf.Tensor, bits: tf.Tensor, top_k: int, hints: Hints | None
+    ) -> tuple[Queries, Scored]:
         queries = self.pipeline.queries(features, 2 * tf.cast(bits, tf.float32) - 1)
         none = Hints.none(tf.shape(features)[0], len(self.class_names))
-        scored = self.pipeline.score(queries, hints or none, top_k)
+        return queries, self.pipeline.score(queries, hints or none, top_k)
+
+    def _decided(self, scored: Scored, calibration: Calibration | None) -> Answer:
         answer = {"indices": scored.indices, "scores": scored.scores}
-        answer |= self.pipeline.decide(scored, self._calibration)
         # A column, since TFX's BulkInferrer fails on an output of one bare text for each row.
         answer["details"] = _looked_up(self._details, scored.indices[:, :1])
-        return answer | (self._neighbours(queries, hints, scored.indices) if hints else {})
+        return answer | self.pipeline.decide(scored, calibration)
 
     def _neighbours(self, queries: Queries, hints: Hints, indices: tf.Tensor) -> Answer:
         """`[items, labels, photos]`, for the view that is most like the first label."""

@@ -60,7 +60,8 @@ class Tuner:
         """Tunes without some photos, and asks about those. It must gain by a standard error.
 
         They are of a third of the products, which stand for those that are added later, and of
-        the products that can spare some photos, or a second copy.
+        the products that can spare some photos, or a second copy. Copies are too easy to show what
+        real photos gain, so with them it is enough that it does not lose by two standard errors.
         """
         gallery, is_copy = self._lesson.gallery, self._lesson.is_copy[self._lesson.gallery.origins]
         has_copies = np.isin(gallery.products, gallery.products[is_copy])
@@ -86,11 +87,13 @@ class Tuner:
             tuned = dataclasses.replace(gallery, vectors=vectors, widths=vectors.shape[1:])
             scores = rest + share * cosines(_comparable(tuned, ~asked, tuned_metric.SHRINKAGE))
             found.append(_outcome(scores, truth))
-            if len(found) - 1 - (best := int(np.argmin([x.mean() for x, _ in found]))) >= _PATIENCE:
+            best = len(found) - 1 if is_copy.any() else int(np.argmin([x.mean() for x, _ in found]))
+            if len(found) - 1 - best >= _PATIENCE:
                 break
         before, accuracy = _outcome(first, truth)
         gains = before - found[best][0]
-        helps = gains.mean() > gains.std() / np.sqrt(len(gains)) + 1e-3
+        error = gains.std() / np.sqrt(len(gains))
+        helps = gains.mean() > (-2 * error if is_copy.any() else error + 1e-3)
         return Verdict(best * int(helps), accuracy, found[best][1])
 
     def tune(self, passes: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ import keras
 
 from ca_keras import files
 from ca_keras.data.examples import Examples
+from ca_keras.data.scenes import has_boxes
 from ca_keras.errors import InputError, log, require_at_least, some
 from ca_keras.serving import graphs, metadata, models, publishing, repository, verifying, warmup
 from ca_keras.serving.gating import Gate
@@ -53,7 +54,8 @@ def export(
         `examples`, the `new` score, the `served` score of the best version, which it was scored
         `against`, and the classes that got `worse`. `copies`, `repeats` and `strangers` count the
         examples left out. `new_accepts` and `served_accepts` are the shares of a catalogue's
-        answers that are accepted `rightly` and `wrongly`.
+        answers that are accepted `rightly` and `wrongly`. For a catalogue with a finder and a gate
+        of boxes, `scene_gate` has the same for the boxes that it finds itself.
     """
     require_at_least(1, top_k=top_k)
     require_at_least(0, gate_tolerance=gate_tolerance)
@@ -61,7 +63,9 @@ def export(
         raise InputError("--gate_tolerance goes with --gate. Name the gate's labelled examples.")
     files.require_no_input(to, "--to", [getattr(model, "path", model)])
     live = models.servable(model, with_paths)
-    judge = None if gate is None else Gate(gate, live, str(to), gate_tolerance)
+    gates = {} if gate is None else {"gate": Gate(gate, live, str(to), gate_tolerance)}
+    if gate is not None and "scenes" in live.facts() and has_boxes(gate):
+        gates["scene_gate"] = Gate(gate, live, str(to), gate_tolerance, scene=True)
     with publishing.staging(str(to), versioned) as staged:
         log.info("Writing the export.")
         _write(live, staged, top_k, image_key)
@@ -73,7 +77,7 @@ def export(
             raise InputError(
                 f"TF Serving could not run this model, so it was not published. {problems[0]}"
             )
-        gated = {"gate": judge.check(staged)} if judge else {}
+        gated = {name: own.check(staged) for name, own in gates.items()}
         path, version = publishing.publish(staged, str(to), versioned)
     if versioned and (pins := repository.pinned(str(to))) and version not in pins:
         log.warning("models.config pins version %s, so this one is not served yet.", some(pins))
@@ -97,12 +101,17 @@ def _named_by_spec(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: function(*values)
 
 
+def model_name(folder: str) -> str:
+    """What a server calls the model in a folder."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", Path(folder).name)
+
+
 def serving_command(to: files.PathLike) -> str:
     """A shell command that serves the versions under a model's folder."""
     to = str(to).removeprefix("file://")  # A container sees only what is mounted.
     is_remote = "://" in to
     place = to.rstrip("/") if is_remote else str(Path(to).resolve())
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", Path(place).name)
+    name = model_name(place)
     source = [] if is_remote else ["-v", f"{place}:/models/{name}:ro"]
     flags = [f"--model_base_path={place}"] if is_remote else []
     # The server checks no caller, and its gRPC port can also replace and unload models.

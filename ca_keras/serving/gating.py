@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ca_keras.catalog import enrolment
-from ca_keras.data import encoded
+from ca_keras.data import encoded, scenes
 from ca_keras.data.contexts import as_name
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, quietly, some
+from ca_keras.recognition import overlap
 from ca_keras.serving import metadata, predicting, publishing, repository
+from ca_keras.serving.rows import Row
 from ca_keras.serving.signatures import Servable
 
 # Any version may be the one in service after a rollback, but each takes a pass over the examples.
@@ -29,6 +31,7 @@ class _Marks(NamedTuple):
         has_class: Whether it could have been right.
         accepted: None for a model that does not decide.
         precision: What its calibration promises, or None.
+        false_accepts: In scenes, the accepted items that are no example's.
     """
 
     classes: set[str]
@@ -36,20 +39,30 @@ class _Marks(NamedTuple):
     has_class: np.ndarray
     accepted: np.ndarray | None = None
     precision: float | None = None
+    false_accepts: int = 0
 
     def accepts(self) -> dict[str, float] | None:
         """The shares of all examples that it accepts `rightly` and `wrongly`."""
         if self.accepted is None:
             return None
-        shares = (float(np.mean(self.accepted & (self.errors == wrong))) for wrong in (0, 1))
-        return dict(zip(("rightly", "wrongly"), shares, strict=True))
+        rightly, wrongly = (int(np.sum(self.accepted & (self.errors == n))) for n in (0, 1))
+        count = len(self.errors)
+        return {"rightly": rightly / count, "wrongly": (wrongly + self.false_accepts) / count}
 
 
 class Gate:
-    """Labelled examples that can judge a model. Others are refused before anything is written."""
+    """Labelled examples that can judge a model. Others are refused before anything is written.
 
-    def __init__(self, examples: Examples, servable: Servable, to: str, tolerance: float) -> None:
-        examples = enrolment.part_of(servable.labelled(examples), "test", "val")
+    With `scene`, each is a box that the model must find in its photo, and not only name.
+    """
+
+    def __init__(
+        self, examples: Examples, servable: Servable, to: str, tolerance: float, scene: bool = False
+    ) -> None:
+        examples, self._scene = enrolment.part_of(servable.labelled(examples), "test", "val"), scene
+        if scene:
+            digests = [digest for digest, _ in encoded.read_each(examples.files)]
+            examples = scenes.unseen(examples, digests, servable.holds(digests))
         names = servable.model.class_names
         if names is None and examples.targets is None:
             raise InputError("The model predicts numbers. Name the gate's in --target.")
@@ -114,7 +127,11 @@ class Gate:
         described, targets = metadata.read(version), self._examples.targets
         if (described["classes"] is None) != (targets is not None):
             raise InputError("It is another kind of model, so check --to.")
-        rows = predicting.predict(version, self._examples, top_k=1)
+        if self._scene:
+            described["calibration"] = described.get("scenes", {}).get("calibration")
+            rows, false_accepts = _found(version, self._examples, "scenes" in described)
+        else:
+            rows, false_accepts = predicting.predict(version, self._examples, top_k=1), 0
         invalid = (row for row in rows if not row["valid"])
         unread = [f"{row['input']} ({row.get('error', 'no answer')})" for row in invalid]
         # An earlier classifier is simply wrong about a file that only the new one can read.
@@ -137,9 +154,8 @@ class Gate:
         truth = np.array(names)[labels]
         accepted = np.array([row["accept"] for row in rows]) if "accept" in rows[0] else None
         promise = (described.get("calibration") or {}).get("precision")
-        return _Marks(
-            classes, 1.0 * (answers != truth), np.isin(truth, [*classes]), accepted, promise
-        )
+        errors, has_class = 1.0 * (answers != truth), np.isin(truth, [*classes])
+        return _Marks(classes, errors, has_class, accepted, promise, false_accepts)
 
     def _compared(self, new: _Marks, old: _Marks, version: str | None) -> dict[str, Any]:
         """Strangers to both count only for `accept`. A class that one lacks counts against it."""
@@ -178,7 +194,8 @@ class Gate:
         )
         lost = [name for name in self._names if name in old.classes - new.classes]
         raise InputError(
-            f"The new version is worse than {version}, so it was not published. {summary(found)} "
+            f"The new version is worse{' on scenes' * self._scene} than {version}, so it was not "
+            f"published. {summary(found)} "
             + f"These got worse: {some(changes, 20)}. " * bool(is_worse)
             + f"It no longer has {some(lost)}: if you meant that, relabel the gate. " * bool(lost)
             + "Mend the model, or allow the loss with --gate_tolerance. To stop comparing with "
@@ -213,6 +230,23 @@ def _loss_of_accept(new: _Marks, old: _Marks) -> float:
     gain, precision = after["rightly"] - before["rightly"], old.precision or new.precision or 1.0
     allowed = max(gain, 0) * (1 - precision) / precision
     return max(-gain, after["wrongly"] - before["wrongly"] - allowed)
+
+
+def _found(version: str, examples: Examples, has_finder: bool) -> tuple[list[Row], int]:
+    """For each example the item at its box, if there is one, and the other accepted items."""
+    labelled, others = scenes.by_photo(examples), 0
+    rows: list[Row] = [{"valid": True, "labels": [], "accept": False}] * len(examples)
+    if not has_finder:
+        return rows, 0
+    answers = predicting.predict(version, [own.file for own in labelled], top_k=1, scene=True)
+    for scene, answer in zip(labelled, answers, strict=True):
+        items = answer["items"][: 1 if np.isnan(scene.boxes).all() else None]
+        boxes, scores = (np.array([item[key] for item in items]) for key in ("box", "box_score"))
+        for item, row in zip(items, overlap.matched(boxes, scores, scene.boxes), strict=True):
+            others += int(row < 0 and item["accept"])
+            if row >= 0:
+                rows[scene.rows[row]] = {"valid": True, **item}
+    return rows, others
 
 
 def _unseen(examples: Examples, servable: Servable) -> tuple[Examples, dict[str, int]]:

@@ -12,7 +12,8 @@ from ca_keras.data.examples import Examples
 from ca_keras.networks import pretrained
 from ca_keras.recognition.hints import Hints
 from ca_keras.recognition.recogniser import Recogniser
-from ca_keras.serving import decoders, outputs
+from ca_keras.recognition.scenes import MOST_ITEMS
+from ca_keras.serving import decoders, of_scenes, outputs
 from ca_keras.serving.outputs import Outputs
 from ca_keras.serving.signatures import Endpoint, Servable, never_empty
 
@@ -22,7 +23,7 @@ _SEPARATOR = "\n"
 
 @dataclasses.dataclass(frozen=True)
 class ServableCatalog(Servable):
-    """A catalogue's recogniser, with the signatures `serve_among` and `serve_views`."""
+    """A catalogue's recogniser, with the signatures that only a catalogue has."""
 
     model: Recogniser
     catalog: Catalog = dataclasses.field(compare=False)
@@ -34,11 +35,16 @@ class ServableCatalog(Servable):
 
     def facts(self) -> dict[str, Any]:
         """Its revision, its calibration, and whose weights it holds."""
-        return {
-            "source": self.model.source,
-            "calibration": self.model.calibration,
-            "pretrained": pretrained.held_by(self.model.backbone),
-        }
+        facts = {"source": self.model.source, "calibration": self.model.calibration}
+        weights = pretrained.held_by(self.model.backbone)
+        if self.model.finding:
+            finder, calibration = self.model.finding()
+            weights += pretrained.held_by(finder.network)
+            facts["scenes"] = {
+                "most_items": MOST_ITEMS,
+                "calibration": calibration and calibration.summary(),
+            }
+        return {**facts, "pretrained": weights}
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""
@@ -49,7 +55,7 @@ class ServableCatalog(Servable):
         return self.catalog.labelled(examples)
 
     def own_endpoints(self, top_k: int, default: Endpoint) -> dict[str, Endpoint]:
-        """The signatures that take a list of products, and several views of each item."""
+        """The signatures that take a list of products, several views of an item, or scenes."""
         answer, shape = _answerer(self.model, top_k), self.model.example_shape
         photos, among = default.sample["image_bytes"], np.array([b""], object)
 
@@ -66,7 +72,11 @@ class ServableCatalog(Servable):
                 {"image_bytes": photos[:, None], "among": among},
                 {"image_bytes": [None, None]},
             ),
-        }
+        } | (
+            {of_scenes.SIGNATURE: of_scenes.endpoint(self.model, top_k, photos)}
+            if self.model.finding
+            else {}
+        )
 
 
 def as_list(names: Sequence[str]) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ca_keras import progress
+from ca_keras import files, progress
 from ca_keras.data import images
 from ca_keras.errors import InputError, require_at_least
-from ca_keras.serving import models, personal, questions
+from ca_keras.serving import models, personal, questions, scene_predicting
 from ca_keras.serving.inputs import Inputs, batches, gathered
 from ca_keras.serving.of_catalog import MOST_VIEWS
 from ca_keras.serving.questions import Question
@@ -28,6 +28,8 @@ def predict(
     expect: str | None = None,
     together: bool = False,
     explain: bool = False,
+    scene: bool = False,
+    draw: files.PathLike | None = None,
 ) -> list[Row]:
     """One answer per input, in order. One that is unreadable or in other units fails no other.
 
@@ -45,14 +47,17 @@ def predict(
         expect: A product. Each answer says in `matches` whether it is accepted, and is that one.
         together: Takes the inputs as `views` of one item, and gives one answer.
         explain: Adds the `neighbours`, the enrolled photos that decided between the first labels.
+        scene: Finds and names every product in each photo, for a catalogue that has a finder.
+        draw: With `scene`, a folder in which to save each photo with its boxes.
 
     Returns:
         For each input its name or number as `input`, and `valid`. Then `labels` and `scores` with
         the best first, or a regressor's `value`, a list. A catalogue adds `known`, the first
         label's `details`, the `confidence` that it is right, whether the catalogue is `calibrated`,
-        and whether to `accept` the label, which needs a calibration.
+        and whether to `accept` the label, which needs a calibration. A scene has `counts` by
+        label and `items`, the most prominent first, each such an answer with its `box`.
     """
-    question = Question(among, expect, together, explain)
+    question = Question(among, expect, together, explain, scene, draw)
     return list(stream(model, inputs, top_k, question, input_key, profile))
 
 
@@ -70,6 +75,9 @@ def stream(
     question = question.put_to(served)
     ask = question.asker(served) if profile is None else personal.asker(served, profile)
     names, values = gathered(inputs, served, input_key)
+    if question.scene:
+        yield from scene_predicting.stream(served, names, values, top_k, question.draw)
+        return
     size = int(np.clip(_VALUES_IN_A_BATCH // np.prod(served.example_shape), 1, 256))
     if question.together and len(names) > (size := MOST_VIEWS):
         raise InputError(f"--together takes at most {size} views of one item, not {len(names)}.")

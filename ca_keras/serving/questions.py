@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ca_keras import files
 from ca_keras.data import held
 from ca_keras.data.contexts import as_name
 from ca_keras.errors import InputError, log, some
@@ -22,6 +23,8 @@ class Question:
     expect: str | None = None
     together: bool = False
     explain: bool = False
+    scene: bool = False
+    draw: files.PathLike | None = None
 
     @property
     def needs_items(self) -> bool:
@@ -30,8 +33,12 @@ class Question:
 
     def put_to(self, model: Served) -> "Question":
         """The question with the model's own spelling of each name, if the model can answer it."""
+        if self.draw is not None and not self.scene:
+            raise InputError("--draw goes with --scene. Add it.")
         if not self.needs_items and self.expect is None:
             return self
+        if self.scene:
+            raise InputError("--among, --expect, --together and --explain do not go with --scene.")
         if "serve_views" not in model.signatures:
             given = [
                 f"--{name}" for name, value in vars(self).items() if value not in (None, False)
