@@ -32,6 +32,8 @@ class _Audited(NamedTuple):
 
     def some_of(self, product: str, but: str = "") -> list[str]:
         """A few photos of a product, spread over all that it has."""
+        if product not in self.names:
+            return []
         number = self.names.index(product)
         photos = self.photos[self.mapped.starts[number] :][: self.mapped.counts[number]]
         own = [name for name in photos if name != but]
@@ -53,6 +55,7 @@ def audit(folder: Path, report: files.PathLike | None) -> dict[str, list[Finding
     labels = [enrolled.labels[n] for n in np.unique(enrolled.gallery.products[is_evidence])]
     found: dict[str, list[Finding]] = {kind: [] for kind in _KINDS}
     found["shared_photos"] = [_shared(copies, folder) for copies in shared]
+    named_only = enrolled.labels[len(enrolled.gallery.counts) :]
     paths, contexts = np.asarray(enrolled.paths), enrolled.contexts[is_evidence]
     mapped = enrolled.gallery.take(is_evidence)
     if labels:
@@ -65,6 +68,11 @@ def audit(folder: Path, report: files.PathLike | None) -> dict[str, list[Finding
         found["suspect_photos"] += _suspects(audited, rivals, folder)
         found["look_alikes"] += _look_alikes(audited, folder)
         found["weak_products"] += _weak(audited, rivals, folder)
+    more = _command("add", folder, ["--data=MORE_PHOTOS"])
+    found["weak_products"][:0] = (
+        {"product": label, "photos": 0, "reason": "it has only its name", "command": more}
+        for label in named_only
+    )
     if report is not None:
         _write_page(report, found, audited)
     return found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ca_keras.catalog.store import Store
+from ca_keras.data import encoded
 from ca_keras.errors import ShortageError, log
 from ca_keras.recognition import decision
 from ca_keras.recognition.confidence import Confidence, Outcomes
@@ -48,7 +49,10 @@ def calibrate(
     that were assumed before are assumed again, also once a removed product has made real ones.
     """
     photos = stored.photos.held_back()
-    before, enrolled = stored.state.calibration(), stored.photos.owners(p.digest for p in photos)
+    before, enrolled = stored.state.calibration(), {*stored.photos.owners(p.digest for p in photos)}
+    if stored.is_of_scenes:  # An enrolled box would flatter its neighbours too.
+        seen = {encoded.file_of(photo.path) for photo in photos if photo.digest in enrolled}
+        enrolled = {photo.digest for photo in photos if encoded.file_of(photo.path) in seen}
     earlier = before.mistakes if before else {}
     mistakes = {key.hex(): earlier[key.hex()] for key in sorted(enrolled) if key.hex() in earlier}
     if enrolled:
@@ -67,7 +71,10 @@ def calibrate(
     )
     answers = answered(pipeline, features, patches, products)
     earlier_mistakes = list(mistakes.values())
-    found, confidence = fitted(pipeline.confidence, answers, precision, earlier_mistakes, assumes)
+    # A found box that holds no product has no label, and says nothing of strangers.
+    lacks = not any(photo.label and own < 0 for photo, own in zip(photos, products, strict=True))
+    given = answers, precision, earlier_mistakes, assumes or lacks
+    found, confidence = fitted(pipeline.confidence, *given)
     if found.assumes_strangers and not assumes:
         log.warning(
             "All these photos are of enrolled products, so a tenth of the traffic is taken to be "

@@ -33,7 +33,7 @@ from ca_keras.catalog.enrolment import Details, Unlabelled
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.scene_reading import Read
 from ca_keras.catalog.store import Store
-from ca_keras.data import held
+from ca_keras.data import held, notices
 from ca_keras.data.examples import Examples
 from ca_keras.data.folder_labels import as_products
 from ca_keras.data.scenes import has_boxes
@@ -137,7 +137,13 @@ class Catalog(Editor):
             finder = finding.fitted([held.as_file(photo) for photo in photos], seed)
         copies = _copies(examples, network, options)
         if examples and examples.targets is None and "matching_network" not in options.without:
-            network = fine_tuning.tuned(network, examples, copies, fine_tune_epochs, seed)
+            network = fine_tuning.tuned(
+                network, examples, copies, fine_tune_epochs, seed, skip_unreadable
+            )
+        else:
+            notices.unused_flags(
+                "a catalogue without stage two or photos", fine_tune_epochs=fine_tune_epochs
+            )
         batch, copied, unnamed = (
             enrolment.embedded(network, own, skip_unreadable) if own else None
             for own in (examples, copies, loose)
@@ -180,8 +186,8 @@ class Catalog(Editor):
         given, copies = examples and self.labelled(examples), None
         if examples := given and enrolment.part_of(given, "train"):
             with database.opened(self.path) as stored:
-                sizes, made = list(stored.products.counts().values()), stored.photos.copies()
-            if needs_copies(sizes) and len(made) < augmenting.MOST:
+                sizes, made = list(stored.products.counts().values()), stored.photos.copies_in_use()
+            if needs_copies(sizes) and made < augmenting.MOST:
                 copies = _copies(examples, self._backbone, self._options)
         some_photos = examples, copies, _loose(unlabelled, self._options)
         batch, copied, loose = (
@@ -263,7 +269,11 @@ class Catalog(Editor):
         if not 0 < precision < 1:
             raise InputError(f"--precision is a share below 1, such as 0.95, but is {precision:g}.")
         if examples is None:
-            return self._calibrated(None, precision, scene)
+            found = self._calibrated(None, precision, scene)
+            if (other := super().calibration(scene=not scene)) and other["precision"] != precision:
+                whose, flag = ("Framed photos", "Drop") if scene else ("Scenes", "Add")
+                log.warning("%s keep their own precision. %s --scene to change it.", whose, flag)
+            return found
         examples = enrolment.part_of(self.labelled(examples), "val", "test")
         decision.require_enough(len(examples), precision)
         with database.opened(self.path) as stored:
@@ -281,7 +291,7 @@ class Catalog(Editor):
             try:
                 options = {"skip_unreadable": skip_unreadable, "scene": True}
                 found["scenes"] = self.calibrate(examples, precision, **options)
-            except ShortageError as error:
+            except InputError as error:
                 log.warning("The items of scenes were not calibrated. %s", error)
         return found
 
@@ -359,7 +369,9 @@ class Catalog(Editor):
         if scene:
             recogniser = self.recogniser()
             read = self._scenes(recogniser, examples, skip_unreadable)
-            return scene_evaluation.evaluate(read, recogniser.class_names, report)
+            with database.opened(self.path) as stored:
+                calibrating = {photo.digest for photo in stored.of_scenes().photos.held_back()}
+            return scene_evaluation.evaluate(read, recogniser.class_names, calibrating, report)
         batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
         while True:
             snapshot = self._current()
@@ -379,6 +391,11 @@ class Catalog(Editor):
         """Those of these photos that are enrolled."""
         with database.opened(self.path) as stored:
             return set(stored.photos.owners(digests))
+
+    def seen_scenes(self, files: Iterable[str]) -> set[str]:
+        """Those of these photos that are enrolled, whole or by a box."""
+        with database.opened(self.path) as stored:
+            return stored.photos.seen_scenes(files)
 
     def recogniser(self, paths: bool = True) -> Recogniser:
         """The catalogue as it stands now. Without `paths` it knows its photos only by number."""
@@ -410,7 +427,7 @@ class Catalog(Editor):
             labels = tuple(map(stored.products.spelling, examples.class_names))
             evaluation.require_enrolled(stored, labels)
         examples = dataclasses.replace(examples, class_names=labels)
-        return scene_reading.read(recogniser, examples, self.holds, skip)
+        return scene_reading.read(recogniser, examples, self.seen_scenes, skip)
 
     @functools.cached_property
     def _backbone(self) -> keras.Model:

@@ -152,10 +152,11 @@ def describe(
     named = (label for label, name in names.items() if name.strip() and label.strip())
     new = [own for own in named if own not in not_enrolled and stored.products.find(own) is None]
     if new and stored.state.layout().text_part is None:
-        raise InputError(
-            f"These products have a name but no photo: {some(new)}. Only a backbone with "
-            f"{text.MODEL} reads names. Check the labels, or give each a photo."
-        )
+        cause = f"Only a backbone with {text.MODEL} can enrol by name alone, unlike {some(new)}."
+        if len(new) == len(names):
+            raise InputError(f"{cause} Check the labels, or give each a photo.")
+        log.warning(cause)
+        new = []
     for old, what in identifiers.lost_zeros(new, list(stored.products.ids())) if new else ():
         raise InputError(f"The label {old!r} seems to be the enrolled {what}. Restore the zeros.")
     if new:

@@ -71,7 +71,7 @@ def _of_product(stored: Store, label: str, erased: Sequence[str]) -> set[bytes]:
             )
         if label not in owners:
             found.remove(digest)
-    if not found and stored.products.find(label) is None:
+    if not found and not stored.products.was_named(label):
         raise _no_trace(label)
     return found
 

@@ -55,7 +55,7 @@ def fitted(photos: Sequence[Encoded], seed: int) -> tuple[keras.Model, Fit]:
     boxes = collections.defaultdict(list)
     for photo in photos:
         if box := encoded.box_of(photo):
-            boxes[encoded.file_of(photo)].append(box)
+            boxes[str(encoded.file_of(photo))].append(box)
     chosen = sorted(boxes, key=lambda file: -len(boxes[file]))[:_MOST_SCENES]
     if len(chosen) >= _FEWEST_SCENES:
         log.info("Fitting the finder to the boxes of %d scenes.", len(chosen))
@@ -71,7 +71,12 @@ def fitted(photos: Sequence[Encoded], seed: int) -> tuple[keras.Model, Fit]:
 def intact(stored: Store) -> list[str]:
     """The enrolled photos that are still where they were. The others are named."""
     paths = sorted(path for own in stored.photos.all_paths().values() for path in own)
-    gone = {file for file in map(encoded.file_of, paths) if not Path(str(file)).is_file()}
+    gone = {str(file) for file in map(encoded.file_of, paths) if not Path(str(file)).is_file()}
+    if paths and all(encoded.file_of(path) in gone for path in paths):
+        raise InputError(
+            f"The finder is fitted to the enrolled files, and none is there, such as {min(gone)}. "
+            "Run this in the folder where they were enrolled, or build anew with --scenes."
+        )
     notices.passed_over(sorted(gone), "enrolled photo(s) whose files the finder cannot find")
     return [path for path in paths if encoded.file_of(path) not in gone]
 

@@ -19,7 +19,12 @@ _MOST_PHOTOS, _MOST_OF_A_PRODUCT, _RUN = 3000, 64, 10
 
 
 def tuned(
-    backbone: keras.Model, photos: Examples, copies: Examples | None, passes: int | None, seed: int
+    backbone: keras.Model,
+    photos: Examples,
+    copies: Examples | None,
+    passes: int | None,
+    seed: int,
+    skip_unreadable: bool = False,
 ) -> keras.Model:
     """The backbone, with f and g if they help. What is embedded on the way stays in the cache.
 
@@ -29,6 +34,7 @@ def tuned(
         copies: Augmented copies of some.
         passes: The most passes to try. By default a few, and only over a pooling block.
         seed: Picks the held-out photos.
+        skip_unreadable: Without it, nothing is tuned for a build that is about to fail.
     """
     if parts.widths_of(backbone, parts.TUNED):
         log.info("This backbone is a catalogue's, and keeps its tuned f and g.")
@@ -37,7 +43,8 @@ def tuned(
     if passes == 0 or (passes is None and tails.pooling_part(backbone) is None):
         return backbone
     tail, rng = tails.of(backbone), np.random.default_rng(seed)
-    sets = [photos.take(_sample(photos.labels)), *([copies] if copies else [])]
+    has_copies = np.isin(photos.class_names, copies.class_names if copies else ())[photos.labels]
+    sets = [photos.take(_sample(photos.labels) | has_copies), *([copies] if copies else [])]
     labels = np.concatenate([np.array(own.class_names)[own.labels] for own in sets])
     if np.sum(np.unique_counts(labels).counts > 1) < tuning.FEWEST_PRODUCTS:
         return _untuned(backbone, passes)
@@ -50,6 +57,8 @@ def tuned(
         for own in taps:
             embedding.remember(part, own)
     frozen = [embedding.embed_all(backbone, own) for own in sets]
+    if frozen[0].problems and not skip_unreadable:
+        return backbone
     lesson = _lesson(backbone, sets, frozen, labels, tokens, tail.part)
     split = lesson.gallery.products[lesson.gallery.dissimilar_half(rng)]
     if len(np.unique(split)) < tuning.FEWEST_PRODUCTS:
@@ -69,7 +78,10 @@ def tuned(
     vectors[np.sort(lesson.gallery.origins)] = tuner.tune(verdict.passes, rng)
     backbone = embedding.unchanging(tails.attached(backbone, tail))
     for own, more in zip(taps, np.split(vectors, [len(sets[0])]), strict=False):
-        found = dataclasses.replace(own, features=np.hstack([own.features, more]))
+        left_out = dict.fromkeys(np.flatnonzero(~more.any(axis=1)).tolist(), "")
+        found = dataclasses.replace(
+            own, features=np.hstack([own.features, more]), problems=left_out
+        )
         embedding.remember(parts.parts_of(backbone)[tail.part], found)
     return backbone
 
@@ -96,7 +108,7 @@ def _pixels(photos: Examples, shape: tuple[int, ...]) -> np.ndarray:
     """Those that cannot be read are black."""
     photos = photos.as_pictures(shape)
     pixels = images.decode_all(photos.files, shape)[0] if photos.is_encoded else None
-    return (photos if pixels is None else photos.with_inputs(pixels)).inputs()
+    return (photos if pixels is None else photos.with_inputs(pixels)).inputs().astype(np.float16)
 
 
 def _lesson(
@@ -122,4 +134,6 @@ def _lesson(
     files = sets[0].files if sets[0].is_encoded else []
     paths = [f if isinstance(f, str) else key for f, key in zip(files, digests, strict=False)]
     gallery = gallery.with_scenes(paths + digests[len(paths) :]) if len(rows) else gallery
-    return tuning.Lesson(gallery, np.concatenate(tokens, dtype=np.float32), is_copy, part)
+    return tuning.Lesson(
+        gallery, np.concatenate(tokens) if tokens[1:] else tokens[0], is_copy, part
+    )

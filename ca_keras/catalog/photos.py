@@ -9,8 +9,10 @@ import numpy as np
 
 from ca_keras.catalog.products import storable
 from ca_keras.catalog.state import Layout, State
+from ca_keras.data import encoded
 
 _HOLDING_PHOTOS = "photos", "unlabelled", "held_back", "scene_held_back"
+_IS_BOX, _BOX = "instr(path, '#xywh=')", "substr(path, instr(path, '#xywh='))"
 _LABELLED = "FROM photos JOIN products ON product = products.id"
 
 
@@ -132,6 +134,11 @@ class Photos:
         """The digests of the augmented copies."""
         return [digest for (digest,) in self._sql.execute("SELECT digest FROM copies")]
 
+    def copies_in_use(self) -> int:
+        """How many of them are of photos that are still enrolled."""
+        query = "SELECT count(*) FROM copies WHERE photo IN (SELECT digest FROM photos)"
+        return self._sql.execute(query).fetchone()[0]
+
     def delete_copies(self) -> None:
         """Removes all augmented copies."""
         self._sql.execute("DELETE FROM copies")
@@ -191,9 +198,25 @@ class Photos:
 
     def traces_of_photo(self, path: str, digest: bytes) -> set[bytes]:
         """The digests of the photos with this path or content and their boxes, removed or not."""
-        tables = (f"{past}{table}" for table in _HOLDING_PHOTOS for past in ("", "past_"))
+        tables = [f"{past}{table}" for table in _HOLDING_PHOTOS for past in ("", "past_")]
         condition = "path = ?1 OR instr(path, ?1 || '#xywh=') = 1 OR digest = ?2"
-        return self._digests(tables, condition, storable(path), digest)
+        found = self._digests(tables, condition, storable(path), digest)
+        # A box may have been enrolled from another spelling of the path, or from a copy.
+        boxes = " UNION ".join(
+            f"SELECT {_BOX}, digest FROM {own} WHERE {_IS_BOX}" for own in tables
+        )
+        rows = self._sql.execute(boxes).fetchall()
+        pairs = zip(rows, encoded.read_each(path + box for box, _ in rows), strict=True)
+        return found | {kept for (_, kept), (own, _) in pairs if kept == own}
+
+    def seen_scenes(self, files: Iterable[str]) -> set[str]:
+        """Those of these files that are enrolled, whole or by any box, under whichever path."""
+        query = f"SELECT min({_BOX}) FROM photos WHERE {_IS_BOX} GROUP BY replace(path, {_BOX}, '')"
+        boxes = {"", *(box for (box,) in self._sql.execute(query))}
+        digests = {
+            f: [own for own, _ in encoded.read_each(f + box for box in boxes)] for f in files
+        }
+        return {file for file, own in digests.items() if self.owners(own)}
 
     def traces_of_product(self, label: str) -> set[bytes]:
         """The digests of all photos that are or were under a label."""

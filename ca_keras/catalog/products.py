@@ -93,6 +93,14 @@ class Products:
         query = f"SELECT label, name FROM products WHERE name NOTNULL AND {_ENROLLED} ORDER BY 1"
         return dict(self._sql.execute(query))
 
+    def was_named(self, label: str) -> bool:
+        """Whether a product of this label has a name, or had one before an edit."""
+        queries = (
+            f"SELECT 1 FROM {past}products WHERE label = ?1 AND name NOTNULL"
+            for past in ("", "past_")
+        )
+        return self._sql.execute(" UNION ".join(queries), [label]).fetchone() is not None
+
     def set_name(self, product: int, name: str) -> bool:
         """Gives a product its name in words. Says whether it had another."""
         query = "UPDATE products SET name = ?1, embedding = NULL WHERE id = ?2 AND name IS NOT ?1"

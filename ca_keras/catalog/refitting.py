@@ -23,7 +23,7 @@ def refit(stored: Store) -> None:
         "context_sizes": list(sizes.values()),
         "unlabelled": stored.photos.unlabelled_checksum(),
         "named": len(stored.products.names()),
-        "copies": len(stored.photos.copies()),
+        "copies": stored.photos.copies_in_use(),
     }
     stored.state.set_fit(fit | weights.as_part("data", data), products)
 
@@ -48,7 +48,7 @@ def reason_to_refit(stored: Store) -> str | None:
         return "The unlabelled photos have changed"
     if stored.products.pictured() >= max(2 * stored.state.fitted_products(), 1):
         return "The catalogue has doubled"
-    if _has_grown(len(stored.photos.copies()), int(data.get("copies", 0))):
+    if _has_grown(stored.photos.copies_in_use(), int(data.get("copies", 0))):
         return "The augmented copies are new, or have doubled"
     if _has_grown(named, int(data.get("named", 0))):
         return "The names are new, or have doubled"

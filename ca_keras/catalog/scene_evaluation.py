@@ -1,6 +1,6 @@
 """Scoring whole photos, and the page that shows their missed, false and misnamed boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,10 @@ class _Marked(NamedTuple):
 
 
 def evaluate(
-    scenes: Sequence[Read], labels: Sequence[str], report: files.PathLike | None
+    scenes: Sequence[Read],
+    labels: Sequence[str],
+    calibrating: Container[bytes],
+    report: files.PathLike | None,
 ) -> dict[str, Any]:
     """What `Catalog.evaluate` returns for scenes, given the enrolled labels."""
     marked = [_marked(scene, labels) for scene in scenes]
@@ -42,6 +45,9 @@ def evaluate(
         np.concatenate([own[i] for own in marked]) for i in (1, 2, 3)
     )
     is_true = np.concatenate([own.rows >= 0 for own in scenes])
+    is_old = [any(photo.digest in calibrating for photo in own.held_back()) for own in scenes]
+    is_judged = np.repeat(np.logical_not(is_old) | all(is_old), [len(own.rows) for own in scenes])
+    accepted = items["accept"] & is_judged
     found = {
         "box_ap50": overlap.average_precision(items["box_scores"], is_true, len(products)),
         "box_recall": float(is_true.sum() / len(products)),
@@ -55,10 +61,9 @@ def evaluate(
         "false": int((~is_true).sum()),
         "misnamed": int((is_true & ~is_right & ~is_stranger).sum()),
         "calibrated": bool(items["calibrated"].any()),
-        "coverage": float(items["accept"].sum() / max(len(is_true), 1)),
-        "accepted_precision": float(is_right[items["accept"]].mean())
-        if items["accept"].any()
-        else None,
+        "calibration_scenes": sum(is_old),
+        "coverage": float(accepted.sum() / max(is_judged.sum(), 1)),
+        "accepted_precision": float(is_right[accepted].mean()) if accepted.any() else None,
         "by_scene": {own.scene.file: _counts(own) for own in marked},
     }
     if report is not None:

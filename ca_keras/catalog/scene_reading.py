@@ -1,6 +1,6 @@
 """A catalogue's items in labelled scenes, matched with their true boxes."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ class Read(NamedTuple):
         size: Its width and height.
         boxes: `[true boxes, 4]`.
         labels: Each one's label.
-        digests: Each one's digest.
+        paths: Each one as an input.
         items: What `Recogniser.scene_reader` gives.
         rows: `int [items]`, each item's true box, or -1.
     """
@@ -34,26 +34,25 @@ class Read(NamedTuple):
     size: np.ndarray
     boxes: np.ndarray
     labels: list[str]
-    digests: list[bytes]
+    paths: list[str]
     items: dict[str, np.ndarray]
     rows: np.ndarray
 
     def held_back(self) -> Iterator[Photo]:
-        """Each item as a photo. It has its true box's digest, so enrolling that box is noticed."""
+        """Each item as a photo. It goes by its true box, so that enrolling that is noticed."""
         patches = np.packbits(self.items["bits"], axis=-1)
         for item, row in enumerate(self.rows):
             left, top, right, bottom = self.items["boxes"][item].astype(int).tolist()
-            path = encoded.boxed(self.file, (left, top, right - left, bottom - top))
-            own = (self.labels[row], self.digests[row]) if row >= 0 else ("", encoded.digest(path))
-            yield Photo(
-                own[0], storable(path), own[1], "", self.items["features"][item], patches[item]
-            )
+            label, path = "", encoded.boxed(self.file, (left, top, right - left, bottom - top))
+            label, path = (self.labels[row], self.paths[row]) if row >= 0 else (label, path)
+            arrays = self.items["features"][item], patches[item]
+            yield Photo(label, storable(path), encoded.digest(path), "", *arrays)
 
 
 def read(
     recogniser: Recogniser,
     examples: Examples,
-    enrolled: Callable[[Iterable[bytes]], Container[bytes]],
+    seen_among: Callable[[list[str]], Container[str]],
     skip_unreadable: bool,
 ) -> list[Read]:
     """Finds the items of each scene that the catalogue has not seen, as an export would."""
@@ -61,12 +60,10 @@ def read(
     files = [own.file for own in scenes.by_photo(examples)]
     decoded = zip(files, images.decode_each(files, (8, 8, 3)), strict=True)
     reasons = {file: own.reason for file, own in decoded if isinstance(own, images.Unreadable)}
-    owners = map(encoded.file_of, examples.files)
+    owners = (str(encoded.file_of(path)) for path in examples.files)
     problems = {row: reasons[file] for row, file in enumerate(owners) if file in reasons}
     examples = examples.without(problems, examples.files, skip_unreadable)
-    digests = [digest for digest, _ in encoded.read_each(examples.files)]
-    by_file = dict(zip(examples.files, digests, strict=True))
-    examples, found, seen = scenes.unseen(examples, digests, enrolled(digests)), [], set()
+    examples, found, seen = scenes.unseen(examples, seen_among), [], set()
     labelled, paths = scenes.by_photo(examples), examples.files
     with progress.bar("Reading scenes", len(labelled), "scene") as bar:
         for file, rows, boxes in labelled:
@@ -83,6 +80,6 @@ def read(
             items = {name: values[:last] for name, values in scene.items.items()}
             labels = [examples.class_names[label] for label in examples.labels[rows]]
             matches = overlap.matched(items["boxes"], items["box_scores"], boxes)
-            own = [by_file[paths[row]] for row in rows]
+            own = [str(paths[row]) for row in rows]
             found.append(Read(file, scene.size, boxes, labels, own, items, matches))
     return found

@@ -18,7 +18,7 @@ class Store:
     """
 
     def __init__(self, connection: sqlite3.Connection, of_scenes: bool = False) -> None:
-        self._sql, prefix = connection, "scene_" * of_scenes
+        self._sql, self.is_of_scenes, prefix = connection, of_scenes, "scene_" * of_scenes
         self.products, self.photos = Products(connection), Photos(connection, prefix)
         self.state = State(connection, prefix)
 

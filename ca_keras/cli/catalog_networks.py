@@ -202,7 +202,10 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
 
 def _of_scenes(found: dict) -> list[str]:
     precision = found["accepted_precision"]
-    accepted = f"{found['coverage']:.1%} of the items are accepted"
+    seen = found["calibration_scenes"]
+    whose = "of the scenes that did not calibrate it " * bool(seen)
+    whose = "of these scenes, which calibrated it, " if seen == found["scenes"] else whose
+    accepted = f"{found['coverage']:.1%} of the items {whose}are accepted"
     accepted += "" if precision is None else f", and {precision:.1%} of those are right"
     return [
         "{scenes} scenes with {boxes} boxes: {missed} missed, {false} false, {misnamed} misnamed, "

@@ -63,9 +63,7 @@ def _run(values: Flags, inputs: list[str]) -> Result:
     if values.csv:
         read = [values.model, values.profile, *inputs]
         files.require_no_input(values.csv, "--csv", read, kind=".csv")
-    question = Question(
-        **{own.name: values[own.name].value for own in dataclasses.fields(Question)}
-    )
+    question = Question(*(getattr(values, own.name) for own in dataclasses.fields(Question)))
     found = stream(values.model, inputs, values.top_k, question, values.input_key, values.profile)
     if (first := next(found, None)) is None:  # Mistakes show before anything is printed.
         raise InputError(f"There is nothing to predict in {some(inputs)}.")
@@ -77,9 +75,9 @@ def _run(values: Flags, inputs: list[str]) -> Result:
     if not values.csv:
         data = {"predictions": rows, "invalid": lambda: tally.invalid}
         return Result(data, map(_as_lines if values.scene else as_line, rows), status)
-    _write_csv(_by_item(rows) if values.scene else rows, values.csv)
-    data = {"csv": values.csv, "rows": tally.total, "invalid": tally.invalid}
-    return Result(data, [f"Wrote {tally.total} rows to {values.csv}."], status)
+    count = _write_csv(_by_item(rows) if values.scene else rows, values.csv)
+    data = {"csv": values.csv, "rows": count, "invalid": tally.invalid}
+    return Result(data, [f"Wrote {count} rows to {values.csv}."], status)
 
 
 @dataclasses.dataclass
@@ -168,9 +166,9 @@ def _reason(row: Row) -> str:
     return row.get("error", "" if row["valid"] else "it is not valid input")
 
 
-def _write_csv(rows: Iterator[Row], path: str) -> None:
-    """Writes one line per input. The first valid answer tells how many columns there are."""
-    first = []
+def _write_csv(rows: Iterator[Row], path: str) -> int:
+    """Writes and counts the rows. The first valid answer tells how many columns there are."""
+    first, count = [], 0
     for row in rows:
         first.append(row)
         if row["valid"] and "error" not in row:
@@ -184,6 +182,8 @@ def _write_csv(rows: Iterator[Row], path: str) -> None:
         for row in itertools.chain(first, rows):
             files.require_no_input(path, "--csv", [encoded.file_of(row["input"])])
             writer.writerow(_cells(row))
+            count += 1
+    return count
 
 
 def _cells(row: Row) -> dict[str, object]:

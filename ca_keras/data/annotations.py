@@ -1,6 +1,7 @@
 """Boxes as annotation tools save them: COCO, Pascal VOC and YOLO. Each becomes a manifest."""
 
 import collections
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from ca_keras.data import images, notices, sheets
+from ca_keras.data import folders, images, notices, sheets
 from ca_keras.data.split_names import part_named
 from ca_keras.errors import InputError, log, some
 
@@ -59,7 +60,7 @@ def read(source: Path) -> sheets.Sheet | None:
     """The manifest of a COCO file, or of a folder with VOC or YOLO files. None for any other."""
     if source.is_file():
         return _as_sheet(source, list(_coco(source)), "COCO")
-    files = sorted(path for path in source.rglob("[!.]*") if path.is_file())
+    files = list(folders.visible_files(source))
     photos = _Photos([path for path in files if path.suffix.lower() in images.SUFFIXES])
     voc = [path for path in files if _starts(path, ".xml", re.compile(rb"(?s).*<annotation"))]
     yolo = [path for path in files if path.stem in photos.stems and path.suffix.lower() == ".txt"]
@@ -67,8 +68,10 @@ def read(source: Path) -> sheets.Sheet | None:
         yolo = []
     if not voc and not yolo:
         return None
+    texts = {path for path in files if path.suffix.lower() == ".txt"} - {*([] if voc else yolo)}
+    unused = sorted(path for path in texts if not _CLASS_LISTS.fullmatch(path.name.lower()))
+    notices.passed_over(unused, "text file(s)", "Only folders such as train and val give a split.")
     if voc:
-        notices.passed_over(yolo, "YOLO file(s), since there are Pascal VOC files too")
         rows = [row for path in voc for row in _voc(path, photos)]
     else:
         names = _class_names(source, files)
@@ -87,9 +90,11 @@ class _Photos:
         for path in paths:
             self.stems[path.stem].append(path)
 
-    def of(self, annotation: Path, *stems: str) -> Path:
-        """Among several of one name, the one with the most folders in common."""
+    def of(self, annotation: Path, name: str = "") -> Path:
+        """Among several, that of the stated name, and then with the most folders in common."""
+        stems = annotation.stem, Path(name).stem
         found = next(filter(None, map(self.stems.get, stems)), [])
+        found = [path for path in found if path.name == name] or found
         common = [len({*path.parent.parts} & {*annotation.parent.parts}) for path in found]
         best = [path for path, count in zip(found, common, strict=True) if count == max(common)]
         if len(best) != 1:
@@ -116,7 +121,7 @@ def _coco(path: Path) -> Iterator[_Row]:
         ) from error
     photos, names = {own.id: own for own in found.images}, {c.id: c.name for c in found.categories}
     # Tools put the photos beside the file, or in a folder beside it or beside its own.
-    folders = path.parent, path.parent.parent
+    near = path.parent, path.absolute().parent.parent
     inner = (
         "",
         "images",
@@ -136,10 +141,7 @@ def _coco(path: Path) -> Iterator[_Row]:
         photo, (left, top, width, height) = photos[own.image_id], own.bbox
         name = photo.file_name.replace("\\", "/")
         places = [
-            folder / part / n
-            for n in (name, Path(name).name)
-            for folder in folders
-            for part in inner
+            folder / part / n for n in (name, Path(name).name) for folder in near for part in inner
         ]
         if not own.iscrowd:
             yield _Row(
@@ -156,11 +158,11 @@ def _voc(path: Path, photos: _Photos) -> Iterator[_Row]:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, ValueError) as error:
         raise InputError(f"{path} is not whole XML ({error}). Export it again.") from error
-    named = Path(root.findtext("filename", "").strip().replace("\\", "/")).stem
+    named = Path(root.findtext("filename", "").strip().replace("\\", "/")).name
     size = root.findtext("size/width", ""), root.findtext("size/height", "")
     for number, own in enumerate(root.findall("object"), 1):
         corners = tuple(own.findtext(f"bndbox/{name}", "none") for name in _CORNERS)
-        photo = photos.of(path, path.stem, named)
+        photo = photos.of(path, named)
         yield _Row(f"{number} of {path}", photo, own.findtext("name", ""), corners, size)
 
 
@@ -180,9 +182,7 @@ def _yolo(path: Path, photos: _Photos, names: dict[int, str]) -> Iterator[_Row]:
                 f"{path}, line {number} is not a listed class with a box or a polygon. Correct it."
             ) from error
         corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-        yield _Row(
-            f"{number} of {path}", photos.of(path, path.stem), name, corners, box_unit="fractions"
-        )
+        yield _Row(f"{number} of {path}", photos.of(path), name, corners, box_unit="fractions")
 
 
 def _class_names(folder: Path, files: list[Path]) -> dict[int, str]:
@@ -223,8 +223,13 @@ def _as_sheet(source: Path, rows: list[_Row], kind: str) -> sheets.Sheet:
     if len(distinct) < len(rows):
         log.warning("Left out %d boxes that repeat others.", len(rows) - len(distinct))
     distinct.sort(key=lambda row: row.path)  # A photo's boxes share its decoding.
-    base = source.resolve().parent if source.is_file() else source.resolve()
-    parts = [_part(row.path.resolve(), base) for row in distinct]
+    base = Path(os.path.abspath(source.parent if source.is_file() else source))
+    parts = [_part(Path(os.path.abspath(row.path)), base) for row in distinct]
+    if any(parts) and not all(parts):
+        strays = {row.path for row, part in zip(distinct, parts, strict=True) if not part}
+        raise InputError(
+            f"{some(sorted(strays))} lie in no folder of the split. Move them into one."
+        )
     names = "path", "label", *_CORNERS, "image_width", "image_height", "box_unit", "split"
     cells = (
         (
@@ -233,7 +238,7 @@ def _as_sheet(source: Path, rows: list[_Row], kind: str) -> sheets.Sheet:
             *row.corners,
             *row.size,
             row.box_unit,
-            part if all(parts) else "",
+            part,
         )
         for row, part in zip(distinct, parts, strict=True)
     )

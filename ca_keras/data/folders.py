@@ -34,6 +34,11 @@ def image_files(folder: Path) -> Iterator[Path]:
     return iter(found["image"])
 
 
+def visible_files(folder: Path) -> Iterator[Path]:
+    """All files below a folder that are neither hidden nor litter, in natural order."""
+    return (path for kind, path in _walk(folder, frozenset()) if kind in ("image", "file"))
+
+
 def has_images(folder: Path) -> bool:
     """Whether there is an image file anywhere below a folder."""
     return any(kind == "image" for kind, _ in _walk(folder, frozenset()))

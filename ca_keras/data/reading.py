@@ -109,8 +109,7 @@ def read_examples(
 def _may_be_annotated(source: Path) -> bool:
     if source.is_file():
         return source.suffix.lower() == ".json"
-    names = (name for *_, own in os.walk(source) for name in own)
-    return any(name.lower().endswith((".xml", ".txt")) for name in names)
+    return any(path.suffix.lower() in (".xml", ".txt") for path in folders.visible_files(source))
 
 
 def _read_csv(

@@ -1,7 +1,7 @@
 """Labelled boxes by the photo that they lie in."""
 
 import collections
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +42,11 @@ def by_photo(examples: Examples) -> list[Labelled]:
     return [Labelled(file, np.array(own), boxes[own]) for file, own in rows.items()]
 
 
-def unseen(examples: Examples, digests: list[bytes], enrolled: Container[bytes]) -> Examples:
+def unseen(examples: Examples, seen_among: Callable[[list[str]], Container[str]]) -> Examples:
     """Without the scenes of which any box is enrolled, since those would flatter any score."""
     scenes = by_photo(examples)
-    kept = [own.rows for own in scenes if not any(digests[row] in enrolled for row in own.rows)]
+    seen = seen_among([own.file for own in scenes])
+    kept = [own.rows for own in scenes if own.file not in seen]
     if not kept:
         raise InputError(
             f"All {len(scenes)} scenes have enrolled boxes, so they are left out. Give scenes that "

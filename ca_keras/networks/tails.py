@@ -51,7 +51,8 @@ def of(backbone: keras.Model) -> Tail:
     tokens = blocks[-1].input if blocks else None
     with backbones.in_full_precision():
         last = blocks[-1] if blocks else keras.Model(part.inputs[0], part.outputs[0])
-        inputs, copy = keras.Input(last.input.shape[1:]), type(last).from_config(last.get_config())
+        config = last.get_config() | {"trainable": True} if blocks else last.get_config()
+        inputs, copy = keras.Input(last.input.shape[1:]), type(last).from_config(config)
         vectors = copy(inputs)
         copy.set_weights(last.get_weights())
         vectors = vectors[:, 0] if len(vectors.shape) == 3 else vectors

@@ -16,7 +16,9 @@ _AT_AN_EDGE, _SUPPRESSED, _SMALL_SIDE = 0.01, 0.4, 0.125
 _BEHIND_THE_BEST, _HOPELESS = 1.0, -3.0
 LEAST_LOGIT = -0.75
 """From this a box counts as a product's."""
-STARTING = {"prompts": np.float32(1), "bias": np.float32(1.0), "tile": np.float32(-0.7)}
+STARTING = {
+    name: np.array(own, "f4") for name, own in (("prompts", 1), ("bias", 1), ("tile", -0.7))
+}
 """The weights of a finder that has been fitted to nothing."""
 
 

@@ -124,7 +124,8 @@ def _or_a_baseline(
     plain = matching_network.untrained(held_out.candidates.query.shape[1], 0, options)
     plain["vectors"].log_scale.assign(np.log(SHARPNESS))
     alone, rows = {"shortlist": fused["shortlist"]}, np.flatnonzero(held_out.places >= 0)
-    methods = [(network, fused), ({}, alone), (plain, {"shortlist": 0.0, "vectors": 1.0})]
+    matching = {"shortlist": 0.0, "vectors": 1.0, "lead_by_name": SHARPNESS}
+    methods = [(network, fused), ({}, alone), (plain, matching)]
 
     def accuracy(method: tuple[MatchingNetwork, dict[str, float]]) -> float:
         used = {name: own for name, own in method[0].items() if method[1].get(name)}

@@ -35,7 +35,11 @@ def terms(network: MatchingNetwork, candidates: Candidates) -> dict[str, tf.Tens
         **matching_network.logits(network, candidates),
         **matching_network.tuned_logits(candidates),
     }
-    return {"shortlist": candidates.scores} | tf.nest.map_structure(candidates.neutral, of_photos)
+    has_photos, scores = candidates.counts > 0, candidates.scores
+    lead = scores - tf.reduce_max(tf.where(has_photos, scores, -1), axis=1, keepdims=True)
+    # The second counts only where plain matching answers, which cannot judge by a name.
+    first = {"shortlist": scores, "lead_by_name": tf.where(has_photos, 0.0, lead)}
+    return first | tf.nest.map_structure(candidates.neutral, of_photos)
 
 
 def logits(values: Terms, weights: Mapping[str, Any]) -> Any:
@@ -45,7 +49,7 @@ def logits(values: Terms, weights: Mapping[str, Any]) -> Any:
 
 def fitted(values: Terms, places: np.ndarray, products: np.ndarray) -> dict[str, float]:
     """The weights that suit shortlists with the right product at these places."""
-    priors = {name: PRIORS[name] for name in values}
+    priors = {name: PRIORS[name] for name in values if name in PRIORS}
     return regression.conditional_logit(values, places, regression.evenly(products), priors)
 
 

@@ -21,7 +21,7 @@ from ca_keras.recognition.shortlist import SHORTEST, Shortlister
 from ca_keras.recognition.support import Candidates, SupportIndex, never_empty
 from ca_keras.recognition.tuned_metric import TunedPhotos
 
-_BATCH, _NEVER = 64, -1e6
+_CANDIDATES_AT_ONCE, _NEVER = 320, -1e6
 
 
 class Shortlists(NamedTuple):
@@ -177,9 +177,9 @@ class Pipeline:
         self, features: np.ndarray, patches: np.ndarray, hidden: np.ndarray | None = None
     ) -> Scored:
         """`score` as arrays, for any number of single photos, whose patches are packed."""
-        found = []
+        found, size = [], _CANDIDATES_AT_ONCE // max(self.length, SHORTEST)
         with progress.bar("Matching", len(features), "photo") as bar:
-            for rows in (slice(at, at + _BATCH) for at in range(0, len(features), _BATCH)):
+            for rows in (slice(at, at + size) for at in range(0, len(features), size)):
                 given = tf.cast(features[rows], tf.float32), patch_matches.unpacked(patches[rows])
                 queries = self.queries(*given, None if hidden is None else hidden[rows])
                 found.append(self.score(queries, Hints.none(len(given[0]), self.products), 1))

@@ -73,7 +73,8 @@ class Recogniser:
 
     def answer(self, inputs: tf.Tensor, top_k: int, hints: Hints | None = None) -> Answer:
         """For each photo, or each item of the `hints`: what `predict` gives, with `indices`."""
-        queries, scored = self._scored(*self._encode(inputs), top_k, hints)
+        features, bits = self._encode(inputs)
+        queries, scored = self._scored(features, bits, top_k, hints)
         answer = self._decided(scored, self._calibration)
         return answer | (self._neighbours(queries, hints, scored.indices) if hints else {})
 

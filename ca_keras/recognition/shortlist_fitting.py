@@ -87,7 +87,7 @@ def fit(
         scores = terms["photos"] + sum(own * terms[name] for name, own in source_weights.items())
         ranks = np.sum(scores > evidence.own(scores)[:, None], axis=1)
         recall = np.mean(ranks[:, None] < list(_LENGTHS), axis=0)
-    length = options.shortlist or _length(recall, len(enrolled.gallery.counts))
+    length = options.shortlist or _length(recall, len(enrolled.labels or enrolled.gallery.counts))
     return {
         "metric/shares": shares,
         "metric/shrinkage": so_far["metric/shrinkage"],
@@ -122,6 +122,7 @@ def _copies_asked(sample: Enrolled, fit: weights.Fit) -> Iterator[_Round]:
 
 def _sample(enrolled: Enrolled) -> Enrolled:
     mask, names = enrolled.gallery.sample_mask(_MOST_PHOTOS), enrolled.names
+    mask |= np.isin(enrolled.gallery.origins, enrolled.copies.origins if enrolled.copies else ())
     present = np.unique(enrolled.gallery.products[mask])
     return enrolled._replace(
         gallery=enrolled.gallery.take(mask),

@@ -25,7 +25,7 @@ class Lesson(NamedTuple):
 
     Attributes:
         gallery: The frozen features of some photos, with any copies of them.
-        tokens: `float32 [origins, ...]`, what f and g read.
+        tokens: `float16 [origins, ...]`, what f and g read.
         is_copy: `bool [origins]`.
         part: The joined backbone whose last block f and g are.
     """
@@ -136,10 +136,10 @@ class Tuner:
         weights = [variable.value for variable in self._variables]
         return tape.gradient(vectors, weights, wanted, unconnected_gradients="zero")
 
-    def _batches(self, origins: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def _batches(self, origins: np.ndarray) -> Iterator[tuple[slice, tf.Tensor]]:
         size = _TOKENS_AT_ONCE if self._lesson.tokens.ndim == 3 else _PHOTOS_AT_ONCE
         for rows in (slice(start, start + size) for start in range(0, len(origins), size)):
-            yield rows, self._lesson.tokens[origins[rows]]
+            yield rows, tf.cast(self._lesson.tokens[origins[rows]], tf.float32)
 
 
 def _comparable(gallery: Gallery, seen: np.ndarray, shrinkage: float) -> Gallery:

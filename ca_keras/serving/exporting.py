@@ -1,6 +1,7 @@
 """`export`: the one way from a classifier, a regressor or a catalogue to a served model."""
 
 import gc
+import itertools
 import re
 import shlex
 from collections.abc import Callable
@@ -64,7 +65,11 @@ def export(
     files.require_no_input(to, "--to", [getattr(model, "path", model)])
     live = models.servable(model, with_paths)
     gates = {} if gate is None else {"gate": Gate(gate, live, str(to), gate_tolerance)}
-    if gate is not None and "scenes" in live.facts() and has_boxes(gate):
+    if (
+        gate is not None
+        and has_boxes(gate)
+        and ("scenes" in live.facts() or _has_served_scenes(str(to)))
+    ):
         gates["scene_gate"] = Gate(gate, live, str(to), gate_tolerance, scene=True)
     with publishing.staging(str(to), versioned) as staged:
         log.info("Writing the export.")
@@ -82,6 +87,11 @@ def export(
     if versioned and (pins := repository.pinned(str(to))) and version not in pins:
         log.warning("models.config pins version %s, so this one is not served yet.", some(pins))
     return {"path": path, "version": version, **gated}
+
+
+def _has_served_scenes(to: str) -> bool:
+    whole = filter(repository.is_whole, repository.versions(to).values())
+    return any("scenes" in metadata.read(version) for version in itertools.islice(whole, 1))
 
 
 def _write(live: Servable, staged: Path, top_k: int, image_key: str) -> None:

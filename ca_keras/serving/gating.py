@@ -61,8 +61,7 @@ class Gate:
     ) -> None:
         examples, self._scene = enrolment.part_of(servable.labelled(examples), "test", "val"), scene
         if scene:
-            digests = [digest for digest, _ in encoded.read_each(examples.files)]
-            examples = scenes.unseen(examples, digests, servable.holds(digests))
+            examples = scenes.unseen(examples, servable.seen_scenes)
         names = servable.model.class_names
         if names is None and examples.targets is None:
             raise InputError("The model predicts numbers. Name the gate's in --target.")

@@ -32,22 +32,24 @@ def load_model(path: files.PathLike) -> Predictor | Catalog:
     return model
 
 
-def servable(model: Source, with_paths: bool = True) -> Servable:
+def servable(model: Source, with_paths: bool = True, with_finder: bool = True) -> Servable:
     """A model, or the one at a path. This is the only place in `serving` that asks for its kind."""
     if version_of(model):
         raise InputError(f"{model} is an export already. Pass a .keras predictor or a catalogue.")
     opened = load_model(model) if isinstance(model, str | os.PathLike) else model
     if isinstance(opened, Catalog):
-        return ServableCatalog(opened.recogniser(with_paths), opened)
+        return ServableCatalog(opened.recogniser(with_paths), opened, with_finder)
     if isinstance(opened, Predictor):
         return ServablePredictor(opened, with_paths)
     raise InputError(f"A {type(opened).__name__} cannot answer. Adapt it to a support set first.")
 
 
-def answering(model: Source, top_k: int) -> served.Served:
-    """The signatures of a model or of an export."""
+def answering(model: Source, top_k: int, scenes: bool = False) -> served.Served:
+    """The signatures of a model or of an export. A catalogue loads its finder only for `scenes`."""
     version = version_of(model)
-    return served.exported(version) if version else served.live(servable(model), top_k)
+    return (
+        served.exported(version) if version else served.live(servable(model, True, scenes), top_k)
+    )
 
 
 def version_of(model: Source) -> str | None:

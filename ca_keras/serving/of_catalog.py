@@ -27,6 +27,7 @@ class ServableCatalog(Servable):
 
     model: Recogniser
     catalog: Catalog = dataclasses.field(compare=False)
+    with_finder: bool = True
 
     @property
     def scored_places(self) -> int:
@@ -37,7 +38,7 @@ class ServableCatalog(Servable):
         """Its revision, its calibration, and whose weights it holds."""
         facts = {"source": self.model.source, "calibration": self.model.calibration}
         weights = pretrained.held_by(self.model.backbone)
-        if self.model.finding:
+        if self.model.finding and self.with_finder:
             finder, calibration = self.model.finding()
             weights += pretrained.held_by(finder.network)
             facts["scenes"] = {
@@ -49,6 +50,10 @@ class ServableCatalog(Servable):
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""
         return self.catalog.holds(digests)
+
+    def seen_scenes(self, files: Iterable[str]) -> set[str]:
+        """Those of these photos that are enrolled, whole or by a box."""
+        return self.catalog.seen_scenes(files)
 
     def labelled(self, examples: Examples) -> Examples:
         """Their folders as the catalogue's own products."""
@@ -74,7 +79,7 @@ class ServableCatalog(Servable):
             ),
         } | (
             {of_scenes.SIGNATURE: of_scenes.endpoint(self.model, top_k, photos)}
-            if self.model.finding
+            if self.model.finding and self.with_finder
             else {}
         )
 

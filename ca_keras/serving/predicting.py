@@ -71,7 +71,11 @@ def stream(
 ) -> Iterator[Row]:
     """`predict`, one batch at a time."""
     require_at_least(1, top_k=top_k)
-    served = models.answering(model, top_k) if profile is None else personal.export_of(model)
+    served = (
+        models.answering(model, top_k, question.scene)
+        if profile is None
+        else personal.export_of(model)
+    )
     question = question.put_to(served)
     ask = question.asker(served) if profile is None else personal.asker(served, profile)
     names, values = gathered(inputs, served, input_key)

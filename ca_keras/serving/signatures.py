@@ -86,6 +86,10 @@ class Servable(abc.ABC):
         """The range of inputs that it answers, if it has one."""
         return None
 
+    def seen_scenes(self, files: Iterable[str]) -> set[str]:
+        """Those of these photos of which it has learnt from any box."""
+        return set()
+
     def labelled(self, examples: Examples) -> Examples:
         """A user's examples under the labels that the model knows them by."""
         return examples

@@ -19,8 +19,9 @@ def test_tuned_f_and_g_are_a_copy_that_the_catalogue_keeps(kind, tmp_path, monke
     if kind == "siglip":
         backbone = ca.load_backbone(checkpoints.write_siglip(tmp_path / "siglip"), 16)
     pixels, enrolled = examples.inputs(), examples.take(examples.rows % 4 > 0)
-    before = backbone(pixels).numpy()
-    ca.Catalog.build(enrolled, tmp_path / "shop", backbone=backbone, fine_tune_epochs=2)
+    before, backbone.trainable = backbone(pixels).numpy(), kind != "siglip"
+    twice = np.append(np.arange(len(enrolled)), 0)
+    ca.Catalog.build(enrolled.take(twice), tmp_path / "shop", backbone=backbone, fine_tune_epochs=2)
     catalog = ca.Catalog(tmp_path / "shop")
     frozen, tuned = np.split(parts.describe(catalog._backbone, pixels)[0].numpy(), 2, axis=1)
     for found in (backbone(pixels), frozen):
@@ -112,7 +113,7 @@ def test_a_product_is_enrolled_by_its_name_until_a_photo_comes(named, tmp_path, 
     assert catalog.products()["p0"] == 1
     catalog.remove(photos=photos / "p0" / "0.png")
     catalog.remove("p1")
-    catalog.erase("p2")
+    catalog.erase("p1", "p2")
     assert {n: count for n, count in catalog.products().items() if not count} == {"p0": 0}
 
 
@@ -124,13 +125,13 @@ def test_a_catalogue_may_start_from_names_alone(named, tmp_path):
     helpers.cli("catalog", "build", f"--data={tmp_path}/names.csv", flag, backbone)
     catalog, examples = ca.Catalog(tmp_path / "shop"), ca.read_examples(photos)
     assert len(ca.predict(catalog, photos / "p1" / "5.png", explain=True)[0]["labels"]) == 5
-    assert catalog.audit()["suspect_photos"] == []
+    assert len(catalog.audit(report=tmp_path / "audit.html")["weak_products"]) == 12
     alone = catalog.evaluate(examples)["accuracy"]
     catalog.add(examples.take(np.arange(0, 60, 5)))
     assert catalog.evaluate(examples)["accuracy"] > alone > 1 / 12
 
 
 def test_a_name_needs_a_backbone_that_reads_it(own):
-    with pytest.raises(ca.InputError, match="have a name but no photo: tea"):
+    with pytest.raises(ca.InputError, match="can enrol by name alone, unlike tea"):
         own.add(names={"tea": "Green tea"})
     assert "tea" not in own.products()
