@@ -89,6 +89,7 @@ class Catalog(Editor):
         names: Mapping[str, str] | None = None,
         without: Sequence[str] = (),
         scenes: bool = False,
+        origin: str = "",
     ) -> Catalog:
         """Trains a recogniser on labelled photos, and enrols them in a new folder.
 
@@ -117,6 +118,7 @@ class Catalog(Editor):
                 "names", "matching_network" or "confidence".
             scenes: Gives it a finder, for whole photos. That is fitted to the examples' boxes, or
                 else to scenes that are pasted together from them.
+            origin: Where the photos came from, by which `take_back` finds them.
         """
         folder = Path(path)
         options = Options(head, shortlist, full_context, seed, nocontext, as_list(without))
@@ -155,7 +157,7 @@ class Catalog(Editor):
                 network = loading.load(scratch)  # A copy, and proof that it will open again.
             layout = backbone_file.layout_of(network, folder)
             with database.created(folder, dataclasses.asdict(options), layout) as stored:
-                enrolment.keep(stored, batch, copied, unnamed, not nocontext)
+                enrolment.keep(stored, batch, copied, unnamed, not nocontext, origin)
                 del batch
                 enrolment.describe(stored, names, details, given.class_names if given else ())
                 refitting.refit(stored)
@@ -173,6 +175,7 @@ class Catalog(Editor):
         unlabelled: Unlabelled | None = None,
         details: Details | None = None,
         names: Mapping[str, str] | None = None,
+        origin: str = "",
     ) -> None:
         """Enrols new products, or more photos of old ones. A photo is never enrolled twice.
 
@@ -198,7 +201,7 @@ class Catalog(Editor):
         with self._changing(
             f"add {some(batch.photos.class_names, 3) if batch else other}"
         ) as stored:
-            enrolment.keep(stored, batch, copied, loose, not self._options.nocontext)
+            enrolment.keep(stored, batch, copied, loose, not self._options.nocontext, origin)
             enrolment.describe(stored, names, details, given.class_names if given else ())
             if (batch or loose or names) and (reason := refitting.reason_to_refit(stored)):
                 log.info("%s, so the recogniser is trained again.", reason)

@@ -40,6 +40,12 @@ class Editor:
         with database.opened(self.path) as stored:
             return {label: [] for label in stored.products.counts()} | stored.photos.all_paths()
 
+    def origins(self) -> list[dict[str, Any]]:
+        """How many `photos` were enrolled on each `date` from each `origin`, oldest first."""
+        with database.opened(self.path) as stored:
+            rows = stored.photos.origins()
+        return [dict(zip(("date", "origin", "photos"), row, strict=True)) for row in rows]
+
     def names(self) -> dict[str, str]:
         """The name in words of each product that was given one."""
         with database.opened(self.path) as stored:
@@ -92,6 +98,28 @@ class Editor:
             for number in whole:
                 stored.products.delete(number)
                 stored.state.outdate()  # Also if it had no photo.
+
+    def take_back(self, *, origin: str | None = None, date: str | None = None) -> int:
+        """Removes the photos from one origin, of one day such as "2026-03-31", or both.
+
+        Returns:
+            Their number.
+        """
+        if origin is None and date is None:
+            raise InputError("Give the origin or the date of the photos to take back.")
+        given = [own if own is None else storable(str(own)) for own in (origin, date)]
+        which = " ".join(f"{word} {own!r}" for word, own in zip(("from", "of"), given, strict=True) if own is not None)
+        with self._editing(f"remove the photos {which}") as stored:
+            if not (rows := stored.photos.of_origin(*given)):
+                latest = (f"{own!r} of {day}" for day, own, _ in stored.photos.origins()[::-1] if day)
+                raise InputError(
+                    f"The catalogue has no photos {which}. Its latest are from: "
+                    f"{some(latest) or 'no known origin'}. See catalog list."
+                )
+            for row in rows:
+                stored.photos.delete(row)
+            _drop_emptied(stored, rows)
+        return len(rows)
 
     def rename(self, old: str, new: str, *, merge: bool = False) -> None:
         """Gives a product another label or, with `merge`, joins it to the product of that label.

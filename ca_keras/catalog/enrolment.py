@@ -98,11 +98,16 @@ def without_labels(source: Unlabelled) -> Examples:
 
 
 def keep(
-    stored: Store, batch: Batch | None, copies: Batch | None, loose: Batch | None, contexts: bool
+    stored: Store,
+    batch: Batch | None,
+    copies: Batch | None,
+    loose: Batch | None,
+    contexts: bool,
+    origin: str,
 ) -> None:
     """Stores labelled photos, with `contexts` or without, their copies, and unlabelled photos."""
     if batch:
-        enrol(stored, batch, contexts)
+        enrol(stored, batch, contexts, origin)
     if batch and copies:
         sources = {photo.label: photo.digest for photo in batch.entries(stored)}
         stored.photos.insert_copies((sources[own.label], own) for own in copies.entries(stored))
@@ -110,7 +115,7 @@ def keep(
         stored.photos.insert_unlabelled(loose.entries(stored))
 
 
-def enrol(stored: Store, batch: Batch, uses_contexts: bool) -> None:
+def enrol(stored: Store, batch: Batch, uses_contexts: bool, origin: str = "") -> None:
     """Adds the photos, and says which were there already or now stand for two products."""
     photos = batch.photos
     unused = [c.name for c in photos.contexts if c is not photos.main_context or not uses_contexts]
@@ -124,7 +129,7 @@ def enrol(stored: Store, batch: Batch, uses_contexts: bool) -> None:
     entries = list(batch.entries(stored, uses_contexts))
     ids = {label: stored.products.ensure(label) for label in {photo.label: 0 for photo in entries}}
     owned = [(ids[photo.label], photo) for photo in entries]
-    if repeats := len(photos) - stored.photos.insert(owned):
+    if repeats := len(photos) - stored.photos.insert(owned, origin):
         log.warning("%d of these photos were enrolled already, and are kept once.", repeats)
         if moved := stored.photos.set_contexts(owned):
             log.warning("%d of them now have another context.", moved)

@@ -17,7 +17,7 @@ from ca_keras.catalog.photos import Photos
 _PRODUCT = "LEFT JOIN products ON products.label = old.product"
 # The values of each table's columns but the id, and what they are joined with.
 _FROM_3 = {
-    "photos": ("products.id, old.name, digest, context, old.embedding, patches", _PRODUCT),
+    "photos": ("products.id, old.name, digest, context, '', '', old.embedding, patches", _PRODUCT),
     "details": ("products.id, entries", _PRODUCT),
     "unlabelled": ("name, digest, embedding", ""),
     "calibration": ("upgraded_calibration(entries)", ""),
@@ -25,7 +25,7 @@ _FROM_3 = {
     "state": ("recipe, layout, fitted_products", ""),
 }
 _FROM_1 = {
-    "photos": ("products.id, old.name, digest, '', old.embedding, x''", _PRODUCT),
+    "photos": ("products.id, old.name, digest, '', '', '', old.embedding, x''", _PRODUCT),
     "fit": ("upgraded_fit(arrays, '{{}}')", ""),
     "state": ("recipe, '{{}}', fitted_products", ""),
 }

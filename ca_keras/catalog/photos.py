@@ -1,5 +1,6 @@
 """What a catalogue keeps of photos: the enrolled ones, the unlabelled and the held-back."""
 
+import datetime
 import sqlite3
 import zlib
 from collections.abc import Iterable, Sequence
@@ -98,12 +99,23 @@ class Photos:
         rows, precision = self._sql.execute(query, [count]).fetchall(), self._layout().precision
         return [(path, digest, np.frombuffer(value, precision)) for path, digest, value in rows]
 
-    def insert(self, photos: Iterable[tuple[int, Photo]]) -> int:
+    def origins(self) -> list[tuple[str, str, int]]:
+        """Each date and origin, oldest first, with its number of photos."""
+        query = "SELECT date, origin, count(*) FROM photos GROUP BY 1, 2 ORDER BY 1, 2"
+        return self._sql.execute(query).fetchall()
+
+    def of_origin(self, origin: str | None, date: str | None) -> list[Row]:
+        """The photos with this origin and this date. None stands for any."""
+        condition = "origin = coalesce(?, origin) AND date = coalesce(?, date)"
+        query = f"SELECT photos.id, product, label {_LABELLED} WHERE {condition}"
+        return [Row(*row) for row in self._sql.execute(query, [origin, date])]
+
+    def insert(self, photos: Iterable[tuple[int, Photo]], origin: str = "") -> int:
         """Gives products photos, except those whose content they have already. Counts the new."""
-        columns, layout = "product, path, digest, context, embedding, patches", self._layout()
+        stamp, layout = (storable(origin), datetime.date.today().isoformat()), self._layout()
         return self._sql.executemany(
-            f"INSERT OR IGNORE INTO photos ({columns}) VALUES (?, ?, ?, ?, ?, ?)",
-            ((product, *photo[1:4], *_blobs(photo, layout)) for product, photo in photos),
+            "INSERT OR IGNORE INTO photos VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((product, *photo[1:4], *stamp, *_blobs(photo, layout)) for product, photo in photos),
         ).rowcount
 
     def set_contexts(self, photos: Iterable[tuple[int, Photo]]) -> int:

@@ -9,8 +9,9 @@ TABLES = {
     # `embedding` is that of the product's name, once it has been computed.
     "products": "label TEXT UNIQUE, name TEXT, embedding BLOB",
     "details": "product INTEGER UNIQUE, entries TEXT",
-    "photos": "product INTEGER, path TEXT, digest BLOB, context TEXT, embedding BLOB, "
-    "patches BLOB, UNIQUE (product, digest)",
+    # `origin` says where a photo came from, and `date` on which day it was enrolled.
+    "photos": "product INTEGER, path TEXT, digest BLOB, context TEXT, origin TEXT, date TEXT, "
+    "embedding BLOB, patches BLOB, UNIQUE (product, digest)",
     "unlabelled": "path TEXT, digest BLOB UNIQUE, embedding BLOB",
     # Augmented copies. `photo` is the digest of the photo that each was made from.
     "copies": "photo BLOB, digest BLOB UNIQUE, embedding BLOB",

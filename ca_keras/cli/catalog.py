@@ -22,6 +22,9 @@ def _define_remove(values: Flags) -> None:
     _define_photos(values)
     text = "Erases them for good, also from the history and the feature cache. It cannot be undone."
     flags.DEFINE_bool("erase", False, text, values)
+    flags.DEFINE_string("origin", None, "Takes back the photos from this origin.", values)
+    text = "Takes back the photos that were enrolled on this day, such as 2026-03-31."
+    flags.DEFINE_string("date", None, text, values)
 
 
 def _define_rename(values: Flags) -> None:
@@ -35,9 +38,14 @@ def _define_list(values: Flags) -> None:
 
 
 def _remove(values: Flags, names: list[str]) -> Result:
-    if not names and not values.photo:
-        raise InputError("Name the products to remove, or give --photo.")
     catalog = Editor(values.catalog)
+    if values.origin is not None or values.date is not None:
+        if names or values.photo or values.product or values.erase:
+            raise InputError("--origin and --date go with no product, --photo or --erase.")
+        count, after = catalog.take_back(origin=values.origin, date=values.date), size(catalog)
+        return Result({**after.data, "removed": count}, [f"Removed {count} photo(s).", *after.lines])
+    if not names and not values.photo:
+        raise InputError("Name the products to remove, or give --photo, --origin or --date.")
     if values.erase:
         if values.product:
             raise InputError(
@@ -81,6 +89,10 @@ def _list(values: Flags, _: list[str]) -> Result:
         entries = f", {words[name]}" if name in words else ""
         entries += "".join(f", {key}: {value}" for key, value in details.get(name, {}).items())
         lines.append("\n  ".join([f"{name} ({count}){entries}", *photos.get(name, ())]))
+    origins = catalog.origins()
+    lines += (
+        "{photos} photo(s) of {date} from {origin!r}".format(**own) for own in origins if own["date"]
+    )
     calibration, of_scenes = catalog.calibration(), catalog.calibration(scene=True)
     last = [catalog_basics.spelled(of_scenes, True)] if of_scenes else []
     data = {**whole.data, "names": list(counts), "photo_counts": counts, "photo_names": photos}
@@ -89,6 +101,7 @@ def _list(values: Flags, _: list[str]) -> Result:
             **data,
             "product_names": words,
             "details": details,
+            "origins": origins,
             "calibration": calibration,
             "scene_calibration": of_scenes,
             "weights": catalog.weights(),

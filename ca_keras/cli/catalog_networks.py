@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,8 @@ def _define_add(values: Flags) -> None:
     flags.DEFINE_multi_string("unlabelled", None, text, values)
     text = "The manifest's columns to keep with each product, such as barcode,price."
     flags.DEFINE_list("details", [], text, values)
+    text = "Where the photos came from, for catalog remove --origin. Default: what --data names."
+    flags.DEFINE_string("origin", None, text, values)
 
 
 def _define_scenes(values: Flags) -> None:
@@ -123,19 +126,23 @@ def _described(values: Flags) -> tuple[ca.Examples | None, dict[str, Any]]:
     return None, texts
 
 
+def _origin(values: Flags) -> str:
+    return values.origin or values.dataset or Path(os.path.abspath(values.data or "")).name
+
+
 def _build(values: Flags, _: list[str]) -> Result:
     examples, texts = _described(values)
     if examples is None and not texts["names"]:
         raise InputError(f"{values.data} has no column path, to name the photos. Add it.")
     options = {name: getattr(values, name) for name in _BUILDING}
-    return size(ca.Catalog.build(examples, values.catalog, **texts, **options))
+    return size(ca.Catalog.build(examples, values.catalog, **texts, **options, origin=_origin(values)))
 
 
 def _add(values: Flags, _: list[str]) -> Result:
     catalog, has_data = ca.Catalog(values.catalog), values.data or values.dataset or values.details
     examples, texts = _described(values) if has_data else (None, {})
     options = {"skip_unreadable": values.skip_unreadable, "unlabelled": values.unlabelled}
-    catalog.add(examples, **texts, **options)
+    catalog.add(examples, **texts, **options, origin=_origin(values))
     return size(catalog)
 
 

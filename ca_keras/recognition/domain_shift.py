@@ -111,7 +111,7 @@ def _means(cells: _Cells, contexts: Iterable[str]) -> np.ndarray:
 
 
 def _usable(sizes: dict[str, int]) -> list[str]:
-    """Photos without a context are one more context, if there would not be two otherwise."""
+    """Photos without a context are one more context, if those with labels have no two others."""
     large = [name for name, size in sizes.items() if size >= FEWEST_PRODUCTS]
     if small := [name for name, size in sizes.items() if size < FEWEST_PRODUCTS and name]:
         log.info(
@@ -119,7 +119,7 @@ def _usable(sizes: dict[str, int]) -> list[str]:
             *(FEWEST_PRODUCTS, _said(small)),
         )
     named = [name for name in large if name != UNKNOWN]
-    return named if len(named) > 1 else large if len(large) > 1 else []
+    return named if len({*named} - {UNLABELLED}) > 1 else large if len(large) > 1 else []
 
 
 def _two_domains(means: np.ndarray) -> np.ndarray:

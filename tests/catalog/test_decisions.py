@@ -22,7 +22,7 @@ ENROLLED, EACH = 24, 50
 @pytest.fixture(scope="module")
 def world():
     """Photos that are hard to tell apart. The last fifth of the products are never enrolled."""
-    plain = helpers.patterns(len(NAMES), EACH, noise=70)
+    plain = helpers.patterns(len(NAMES), EACH, noise=80)
     return ca.Examples.from_arrays(plain.store, [NAMES[row // EACH] for row in plain.rows])
 
 

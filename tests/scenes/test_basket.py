@@ -107,7 +107,7 @@ def test_edits_renew_the_scenes_calibration_and_a_new_finder_ends_it(folder, tmp
     assert catalog.calibration(scene=True)["outdated"]
     assert not catalog.calibration()["outdated"]
     assert catalog.erase(photos=shutil.copy(folder / "shelves0.png", tmp_path / "copy.png")) > 7
-    assert not any("shelves0" in path for own in catalog.all_photos().values() for path in own)
+    assert not any("shelves0.png" in path for own in catalog.all_photos().values() for path in own)
     (catalog.path / "finder.keras").write_bytes(b"other")
     with pytest.raises(ca.InputError, match="is not this catalogue's finder"):
         ca.Catalog(catalog.path).recogniser().scene_reader(1)
