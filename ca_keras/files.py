@@ -213,3 +213,8 @@ def existing(path: PathLike, what: str) -> Path:
     if not Path(path).exists():
         raise InputError(f"{what} {path} does not exist. Check the path.")
     return Path(path)
+
+
+def cache_folder() -> Path:
+    """Where all is kept that can be made again."""
+    return Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")

@@ -1,7 +1,9 @@
-"""Self-contained HTML pages. All text is escaped, and no script can run."""
+"""Self-contained HTML pages. All text is escaped, and no script but a page's own can run."""
 
 import base64
+import hashlib
 import io
+from importlib import resources
 
 import numpy as np
 from PIL import Image
@@ -9,10 +11,13 @@ from PIL import Image
 from ca_keras import files
 
 
-def render(path: files.PathLike, template: str, title: str, **values: object) -> None:
+def render(
+    path: files.PathLike, template: str, title: str, script: str = "", **values: object
+) -> None:
     """Fills one of the `templates` and writes the page, whole or not at all.
 
     The filters `png`, for a file's bytes, and `photo`, for `uint8` pixels, give an image's `src`.
+    A `script` names another file among the templates, which the page then holds and runs.
     """
     import jinja2  # Only now, since most commands write no page.
 
@@ -24,6 +29,11 @@ def render(path: files.PathLike, template: str, title: str, **values: object) ->
         keep_trailing_newline=True,
     )
     environment.filters |= {"png": _inline, "photo": _inline_photo}
+    code = script and (resources.files("ca_keras") / "templates" / script).read_text("utf-8")
+    values |= {
+        "script": code,
+        "script_hash": base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
+    }
     files.write_text(path, environment.get_template(template).render(title=title, **values))
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -96,3 +97,16 @@ def catalog(photos, tmp_path_factory):
     """Shared, so a test that edits it must copy it first."""
     folder = tmp_path_factory.mktemp("catalog")
     return ca.Catalog.build(ca.read_examples(photos), folder, backbone=helpers.backbone())
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium, at a phone's width."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        pytest.skip("It needs chromium on the PATH.")
+    with sync_playwright() as driver:
+        flags = ["--disable-quic", "--disable-background-networking", "--disable-gpu"]
+        browser = driver.chromium.launch(executable_path=program, args=flags)
+        yield browser.new_page(viewport={"width": 360, "height": 740})

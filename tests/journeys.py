@@ -54,6 +54,7 @@ OTHERS = [
     "ca-keras catalog evaluate --data=held_back --catalog=shop",
     "ca-keras catalog calibrate --data=held_back --catalog=shop --precision=0.1",
     "ca-keras catalog audit --catalog=shop",
+    "ca-keras catalog review --data=held_back --catalog=shop",
     "ca-keras catalog rename --catalog=shop character01 first",
     "ca-keras catalog move --catalog=shop --photo=few/character03/0.png first",
     "ca-keras catalog undo --catalog=shop",

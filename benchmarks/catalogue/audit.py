@@ -9,24 +9,22 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue import protocols
-from benchmarks.catalogue.decisions import FLAGS, summary
 from benchmarks.catalogue.embedded import Photos
+from ca_keras import choices
 from ca_keras.recognition import label_errors
 from ca_keras.recognition.domain_shift import DomainShift
 
 DRAWS, SWAPPED, LOOKED_AT = 10, 0.02, 0.04
 # Grocery's training photos served for validation, so its audits are of the test photos.
 CATALOGUES = {
-    "grocery": lambda data: protocols.grocery_decisions(data).queries,
+    "grocery": lambda data: protocols.grocery(data, "test")[::2],
     "grocery_with_stock": lambda data: (
         protocols.grocery(data, "stock") + protocols.spread(CATALOGUES["grocery"](data), 4)
     ),
-    "grozi": lambda data: [photo for own in protocols.grozi_decisions(data)[:2] for photo in own],
-    "validation": lambda data: (
-        protocols.grocery(data, "stock") + protocols.decisions_validation(data).queries
-    ),
 }
-flags.DEFINE_list("catalogues", [*CATALOGUES][:2], f"Some of {', '.join(CATALOGUES)}.")
+FLAGS = flags.FLAGS
+flags.DEFINE_string("data", None, "Holds grocery.", required=True)
+flags.DEFINE_string("backbone", choices.CATALOGUE_BACKBONE, "The frozen network.")
 
 
 def audited(backbone: keras.Model, photos: Photos, seed: int) -> dict[str, float]:
@@ -50,9 +48,12 @@ def audited(backbone: keras.Model, photos: Photos, seed: int) -> dict[str, float
 
 def main(_: list[str]) -> None:
     backbone = ca.load_backbone(FLAGS.backbone)
-    for name in FLAGS.catalogues:
+    for name in CATALOGUES:
         photos = Photos.of(backbone, CATALOGUES[name](Path(FLAGS.data)))
-        found = summary([[audited(backbone, photos, seed)] for seed in range(DRAWS)])
+        draws, found = [audited(backbone, photos, seed) for seed in range(DRAWS)], {}
+        for figure in draws[0]:
+            values = [own[figure] for own in draws]
+            found[figure] = [round(float(own), 4) for own in (np.mean(values), ca.interval(values))]
         key = f"{name}, {FLAGS.backbone}"
         recording.record("audits", key, {"photos": len(photos.products), **found})
 

@@ -1,232 +1,190 @@
-"""How well `accept`, `confidence` and `known` do on real photos, also with a caller's hints."""
+"""How well the three decisions keep their promises on real photos, and how much they cover.
 
+Each result is recorded as it comes, and the same command again goes on with the rest.
+"""
+
+import functools
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-import keras
 import numpy as np
-import tensorflow as tf
 from absl import app, flags
 from sklearn.metrics import roc_auc_score
 
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue import protocols
-from benchmarks.catalogue.embedded import Photos
+from benchmarks.catalogue.protocols import Photos
 from ca_keras import choices
 from ca_keras.catalog import calibration, evaluation
 from ca_keras.catalog.calibration import Answered
-from ca_keras.recognition import confidence, patch_matches
-from ca_keras.recognition.confidence import FEATURES, Confidence
-from ca_keras.recognition.decision import Calibration
-from ca_keras.recognition.hints import Hints
+from ca_keras.networks import embedding
+from ca_keras.recognition import confidence
+from ca_keras.recognition.decider import Decider
+from ca_keras.recognition.decision import Asked
 from ca_keras.recognition.pipeline import Pipeline, Scored
 
-PROTOCOLS = {
-    "grocery": protocols.grocery_decisions,
-    "grozi": protocols.grozi_decisions,
-    "validation": protocols.decisions_validation,
-}
-FOLDS, SPLITS, PRECISIONS = 5, 10, (0.9, 0.95, 0.99)
-IDLE = "lead+prominence+nearest"
-DROPPED = "odds", "best", "lead", "prominence", "nearest", "patches+patch_lead", "in_span", IDLE
-TOTE, MISPICKED, BATCH = 5, 0.1, 64
+DRAWS_IN_ALL, FEW = 50, 300
 
 FLAGS = flags.FLAGS
-flags.DEFINE_string("data", None, "Holds grocery and grozi.", required=True)
-flags.DEFINE_list("protocols", ["grocery", "grozi"], f"Some of {', '.join(PROTOCOLS)}.")
-flags.DEFINE_string("backbone", choices.CATALOGUE_BACKBONE, "The frozen network.")
+flags.DEFINE_string("data", None, "Holds grocery and racks.", required=True)
+flags.DEFINE_list("protocols", "complete,strangers,listed,racks", "Which to run.")
+
+backbone = functools.cache(lambda: ca.load_backbone(choices.CATALOGUE_BACKBONE))
 
 
 class Fold(NamedTuple):
-    """One catalogue, its answers, and by kind of hint those for each item with its first photo."""
+    """One catalogue and its answers. `is_listed` marks photos of products without shop photos."""
 
     pipeline: Pipeline
+    labels: tuple[str, ...]
     answers: Answered
-    hinted: dict[str, tuple[Scored, np.ndarray]]
+    scored: Scored
+    is_listed: np.ndarray
 
 
-def folds(
-    backbone: keras.Model, known: Photos, asked: Photos, loose: np.ndarray | None
-) -> Iterator[Fold]:
-    """Each product is a stranger in one fold."""
-    products, rng = np.unique(known.products), np.random.default_rng(0)
-    for strangers in np.array_split(rng.permutation(products), FOLDS):
-        kept = np.setdiff1d(products, strangers)
-        pipeline = known.take(np.isin(known.products, kept)).pipeline(backbone, loose)
-        is_known = np.isin(asked.products, kept)
-        truth = np.where(is_known, np.searchsorted(kept, asked.products), -1 - asked.products)
-        answers = calibration.answered(pipeline, asked.features, asked.patches, truth)
-        yield Fold(pipeline, answers, with_hints(pipeline, asked, truth, rng))
+def fold_of(catalog: ca.Catalog, asked: ca.Examples, listed: Any = ()) -> Fold:
+    model, names = catalog.recogniser(), np.array(asked.class_names)[asked.labels]
+    found = embedding.embed_all(model.backbone, asked)
+    given, truth = (found.features, found.patches), calibration.numbered(model.class_names, names)
+    answers = calibration.answered(model.pipeline, *given, truth)
+    scored, is_listed = model.pipeline.score_all(*given), np.isin(names, listed)
+    return Fold(model.pipeline, model.class_names, answers, scored, is_listed)
 
 
-def pairs_of(truth: np.ndarray) -> np.ndarray:
-    """For each photo, the first of a pair of neighbouring files of one product that it is in."""
-    rows = np.arange(len(truth))
-    starts = np.maximum.accumulate(np.where(np.diff(truth, prepend=np.nan) != 0, rows, 0))
-    return rows - (rows - starts) % 2
+def draw(fold: Fold, held: np.ndarray, fresh: np.ndarray, asked: Asked) -> dict[str, Any]:
+    """Calibrates on some photos, and scores others. A refusal covers nothing."""
+    start = calibration.blank(asked, fold.pipeline.confidence)
+    found = calibration.fitted(start, fold.answers.take(held), fold.labels)[0]
+    own, scored = fold.answers.take(fresh), Scored(*(field[fresh] for field in fold.scored))
+    decider = Decider(fold.pipeline.confidence, found, fold.labels)
+    decided = {name: value.numpy() for name, value in decider(scored, fold.pipeline.length).items()}
+    is_known, accepted = own.products >= 0, decided["accept"]
+    figures = evaluation.decisions(decided["confidence"], accepted, own.is_right)
+    figures |= {"refused": found.outdated, "missed": (figures["precision"] or 1) < asked.precision}
+    figures["coverage_unlisted"] = np.mean(accepted & ~fold.is_listed[fresh])
+    if not is_known.all():
+        figures["auroc"] = roc_auc_score(is_known, decider.confidence.logit("known", own.features))
+    if found.recall:
+        figures |= evaluation.of_choices(decided["choices"][is_known], own.products[is_known])
+        figures |= {"promised": found.recall, "recall_missed": figures["recall"] < found.recall}
+    return figures
 
 
-def with_hints(
-    pipeline: Pipeline, asked: Photos, truth: np.ndarray, rng: np.random.Generator
-) -> dict[str, tuple[Scored, np.ndarray]]:
-    """Pairs of views, and totes that hold the truth and the wrong product that is most like it."""
+def halves(fold: Fold, how: str, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the photos that calibrate, and of those that are scored."""
+    rng, truth, scenes = np.random.default_rng(0), fold.answers.products, fold.answers.scenes
+    for _ in range(count):
+        ranks = rng.permutation(len(truth))
+        held = ranks < len(truth) // 2
+        if how == "scene":
+            held = np.isin(scenes, rng.permutation(np.unique(scenes))[::2])
+        elif how == "stranger":
+            seen = np.isin(truth, rng.permutation(np.unique(truth[truth < 0]))[::2])
+            held = np.where(truth < 0, seen, held)
+        kept = {"few": ranks < FEW, "assumed": held & (truth >= 0)}
+        yield kept.get(how, held), ~held
 
-    def scored(items: np.ndarray, listed: np.ndarray) -> Scored:
-        found = []
-        for start in range(0, len(listed), BATCH):
-            rows = (items >= start) & (items < start + BATCH)
-            given = tf.cast(asked.features[rows], "float32"), asked.patches[rows]
-            queries = pipeline.queries(given[0], patch_matches.unpacked(given[1]))
-            hints = Hints(items[rows] - start, listed[start : start + BATCH])
-            found.append(pipeline.score(queries, hints, 1))
-        return Scored(*map(np.concatenate, zip(*found, strict=True)))
 
-    rows, everything = np.arange(len(truth)), np.ones((len(truth), pipeline.products), bool)
-    plain = scored(rows, everything)
-    wrong = plain.shortlist[rows, (plain.shortlist[:, 0] == truth).astype(int)]
-    twins = np.where(plain.indices[:, 0] == truth, wrong, plain.indices[:, 0])
-    own, tote = np.where(truth >= 0, truth, twins), ~everything
-    for products in (*rng.integers(pipeline.products, size=(TOTE - 2, len(rows))), twins, own):
-        tote[rows, products] = True
-    # `matches` is `accept` and the expected label, which is the same as a list of one.
-    expected = np.where(rng.random(len(rows)) < MISPICKED, twins, own)
-    matches = plain._replace(is_first=plain.indices[:, 0] == expected)
-    firsts, items = np.unique_inverse(pairs_of(truth))
-    return {
-        "among": (scored(rows, tote), rows),
-        "expect": (matches, rows),
-        "together": (scored(items, everything[: len(firsts)]), firsts),
+def without(part: str) -> Any:
+    """While it is entered, the confidence lacks the products' biases, or some of its features."""
+    if part == "biases":
+        return mock.patch.object(confidence, "product_biases", lambda *own: np.zeros(own[-1]))
+    stiff = {name: 1e6 for name in confidence._SPREADS if part and part in name}
+    return mock.patch.dict(confidence._SPREADS, stiff)
+
+
+def record(key: str, fold: Fold, count: int, *cases: tuple[Asked, str]) -> None:
+    """For each case, every figure of each draw."""
+    entry: dict[str, Any] = {
+        "photos": len(fold.is_listed),
+        "accuracy": fold.answers.is_right.mean(),
     }
-
-
-def half(truth: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A mask of half the enrolled products' units, and of half the strangers'."""
-    mask = np.zeros(len(truth), bool)
-    for kind in (truth >= 0, truth < 0):
-        mask |= np.isin(units, rng.permutation(np.unique(units[kind]))[::2])
-    return mask
-
-
-def judged(model: Confidence, bar: float, fresh: Answered) -> dict[str, Any]:
-    """What a confidence and a bar give on fresh photos."""
-    chances, familiarity = model(fresh.features), model.logit("known", fresh.features).numpy()
-    ideal = np.random.default_rng(0).random((20, len(chances))) < chances
-    floors = [evaluation.decisions(chances, own, own)["calibration_error"] for own in ideal]
-    is_known = fresh.products >= 0
-    return {
-        "calibration_floor": np.mean(floors),
-        **evaluation.decisions(chances, chances >= bar, fresh.is_right),
-        "auroc": roc_auc_score(is_known, familiarity),
-        "auroc_of_right": roc_auc_score(fresh.is_right, chances),
-        "members_known": np.mean(familiarity[is_known] >= model.threshold),
-        "strangers_known": np.mean(familiarity[~is_known] >= model.threshold),
-    }
-
-
-def calibrated(fold: Fold, held: np.ndarray, precision: float) -> Calibration:
-    return calibration.fitted(fold.pipeline.confidence, fold.answers.take(held), precision)[0]
-
-
-def outcome(found: Calibration, scores: dict[str, Any]) -> dict[str, Any]:
-    """A refusal covers nothing, and a draw misses if it falls more than a point short."""
-    if found.outdated:
-        return {"refused": 1, "coverage": 0}
-    kept = {key: scores[key] for key in ("coverage", "precision")}
-    return {**kept, "missed": (scores["precision"] or 1) < found.precision - 0.01}
-
-
-def draw(fold: Fold, held: np.ndarray, precision: float) -> dict[str, dict[str, Any]]:
-    """Calibrates on the `held` photos, and scores the others: as they are, and with each hint."""
-    found, truth = calibrated(fold, held, precision), fold.answers.products
-    plain = judged(Confidence(found.confidence), found.bar, fold.answers.take(~held))
-    outcomes = {"calibrated": plain, "plain": outcome(found, plain)}
-    for kind, (scored, rows) in fold.hinted.items():
-        decided, fresh = fold.pipeline.decide(scored, found), ~held[rows]
-        given = decided["confidence"].numpy(), decided["accept"].numpy()
-        given += (scored.indices[:, 0] == truth[rows],)
-        outcomes[kind] = outcome(found, evaluation.decisions(*(own[fresh] for own in given)))
-    return outcomes
-
-
-def summary(by_fold: list[list[dict[str, Any]]]) -> dict[str, Any]:
-    """Counts of draws, and each figure's mean with half its 95% interval over the folds."""
-    draws = [own for fold in by_fold for own in fold]
-    counts = {key: int(sum(own.get(key, 0) for own in draws)) for key in ("refused", "missed")}
-    figures = {}
-    for key in sorted({key for own in draws for key in own} - counts.keys()):
-        values = ([own[key] for own in fold if own.get(key) is not None] for fold in by_fold)
-        if means := [float(np.mean(some)) for some in values if some]:
-            figures[key] = [round(float(np.mean(means)), 4), round(ca.interval(means) or 0, 4)]
-    return {"draws": len(draws), **counts, **figures}
-
-
-def decisions(answered: list[Fold]) -> dict[str, Any]:
-    """Before calibrating, and at each precision with each way of halving the photos."""
-    best = list(FEATURES).index("best")
-    plain = [
-        {
-            **judged(fold.pipeline.confidence, 1, own := fold.answers),
-            "accuracy": own.is_right[own.products >= 0].mean(),
-            "auroc_of_best_score": roc_auc_score(own.products >= 0, own.features[:, best]),
+    for asked, how in cases:
+        unit, _, part = how.partition(" without ")
+        with without(part):
+            draws = [draw(fold, *masks, asked) for masks in halves(fold, unit, count)]
+        entry[f"{asked.precision} by {how}"] = {
+            name: " ".join("nan" if own.get(name) is None else f"{own[name]:.4g}" for own in draws)
+            for name in sorted(set().union(*draws))
         }
-        for fold in answered
-    ]
-    found = {"uncalibrated": summary([[own] for own in plain])}
-    units = {"photo": lambda truth: np.arange(len(truth)), "product": np.array, "pair": pairs_of}
-    for unit, units_of in units.items():
-        rng, truths = np.random.default_rng(0), [fold.answers.products for fold in answered]
-        halves = [[half(own, units_of(own), rng) for _ in range(SPLITS)] for own in truths]
-        for precision in PRECISIONS[: 2 if unit == "pair" else None]:
-            pairs = zip(answered, halves, strict=True)
-            draws = [[draw(fold, held, precision) for held in masks] for fold, masks in pairs]
-            keys = {"plain": f"{precision} by {unit}"}
-            if unit == "pair":
-                keys = {kind: f"{precision} with {kind}" for kind in ("plain", *answered[0].hinted)}
-            elif unit == "photo":  # The confidence does not depend on the precision.
-                keys["calibrated"] = "calibrated"
-            for kind, key in keys.items():
-                found[key] = summary([[own[kind] for own in fold] for fold in draws])
-    return found
+    recording.record("decisions", key, entry)
 
 
-def without_features(answered: list[Fold]) -> dict[str, Any]:
-    """What the AUROCs lose without each feature, when it is fitted to half of the products."""
+def built(photos: Photos, folder: str, **options: Any) -> ca.Catalog:
+    return ca.Catalog.build(protocols.examples(photos), folder, backbone=backbone(), **options)
 
-    def aurocs(fold: Fold, held: np.ndarray, dropped: str) -> np.ndarray:
-        kept, own = np.array([name not in dropped.split("+") for name in FEATURES]), fold.answers
-        own = own._replace(features=own.features * kept, as_strangers=own.as_strangers * kept)
-        found = calibrated(fold._replace(answers=own), held, 0.5)
-        scores = judged(Confidence(found.confidence), 1, own.take(~held))
-        return np.array([scores["auroc"], scores["auroc_of_right"]])
 
-    rng, losses = np.random.default_rng(0), dict[str, list]()
-    for fold in answered:
-        halves = [half(fold.answers.products, fold.answers.products, rng) for _ in range(4)]
-        whole = np.mean([aurocs(fold, held, "") for held in halves], axis=0)
-        for name in DROPPED:
-            known, right = whole - np.mean([aurocs(fold, held, name) for held in halves], axis=0)
-            losses.setdefault(name, []).append([{"auroc": known, "auroc_of_right": right}])
-    return {name: summary(by_fold) for name, by_fold in losses.items()}
+def complete(data: Path, scratch: str) -> None:
+    """All of grocery's products are enrolled."""
+    if "complete" not in recording.read("decisions"):
+        enrolled, asked, *_ = protocols.grocery_all(data)
+        fold = fold_of(built(enrolled, scratch), protocols.examples(asked))
+        cases = [(Asked(precision, 0.99, 0), "photo") for precision in (0.95, 0.99)]
+        record("complete", fold, DRAWS_IN_ALL, *cases, (Asked(0.95, None, 0), "few"))
+
+
+def strangers(data: Path, scratch: str, are_listed: bool = False) -> None:
+    """Each product lacks its shop photos in one of five catalogues."""
+    enrolled, asked, *_ = protocols.grocery_all(data)
+    for number, absent in enumerate(protocols.FIFTHS):
+        if (key := f"{'listed' if are_listed else 'strangers'}, {number}") in recording.read(
+            "decisions"
+        ):
+            continue
+        kept, folder = [own for own in enrolled if own.product not in absent], f"{scratch}/{number}"
+        if are_listed:
+            stock, names = protocols.grocery(data, "stock"), protocols.grocery_names(data)
+            catalog, cases = (
+                built(kept + stock, folder, names=names),
+                [(Asked(0.95, None, 0), "photo")],
+            )
+        else:
+            catalog = built(kept, folder)
+            cases = [(Asked(0.95), how) for how in ("photo", "stranger", "stranger without biases")]
+            cases += [(Asked(0.95), f"photo without {own}") for own in ("biases", "tuned")]
+            cases += [
+                (Asked(0.95, None, 0.2), "assumed"),
+                (Asked(0.9), "photo"),
+                (Asked(0.9), "few"),
+            ]
+        fold = fold_of(catalog, protocols.examples(asked), absent.astype(str) if are_listed else ())
+        record(key, fold, DRAWS_IN_ALL // len(protocols.FIFTHS), *cases)
+
+
+def listed(data: Path, scratch: str) -> None:
+    """Those products have their name and their stock photo, as all the others do."""
+    strangers(data, scratch, are_listed=True)
+
+
+def racks(data: Path, scratch: str) -> None:
+    """The racks that chose the settings are enrolled, and the others are asked about."""
+    paths, labels, rack = protocols.racks(data)
+    is_enrolled = np.isin(rack, np.unique(rack)[::2])
+    if "racks, complete" not in recording.read("decisions"):
+        known = ca.Examples.from_arrays(paths[is_enrolled].tolist(), labels[is_enrolled])
+        catalog = ca.Catalog.build(known, scratch, backbone=backbone())
+        for key, rows, share in (
+            ("racks, strangers", ~is_enrolled, None),
+            ("racks, complete", ~is_enrolled & np.isin(labels, labels[is_enrolled]), 0),
+        ):
+            fold = fold_of(catalog, ca.Examples.from_arrays(paths[rows].tolist(), labels[rows]))
+            scenes = np.unique_inverse([path.partition("#")[0] for path in paths[rows]])[1]
+            fold = fold._replace(answers=fold.answers._replace(scenes=scenes))
+            cases = [
+                (Asked(own, None, share), how) for own in (0.8, 0.9) for how in ("photo", "scene")
+            ]
+            record(key, fold, DRAWS_IN_ALL, *cases)
 
 
 def main(_: list[str]) -> None:
-    backbone = ca.load_backbone(FLAGS.backbone)
+    known = {run.__name__: run for run in (complete, strangers, listed, racks)}
     for name in FLAGS.protocols:
-        protocol, key = PROTOCOLS[name](Path(FLAGS.data)), f"{name}, {FLAGS.backbone}"
-        known, asked = (Photos.of(backbone, some) for some in protocol[:2])
-        loose = Photos.of(backbone, protocol.unlabelled).features if protocol.unlabelled else None
-        found = {"enrolled": len(known.products), "asked": len(asked.products)}
-        if name == "validation":
-            # The ablation starts from all features, also those that the library no longer fits.
-            with mock.patch.dict(confidence._SPREADS, dict.fromkeys(IDLE.split("+"), 0.1)):
-                found |= without_features(list(folds(backbone, known, asked, loose)))
-            recording.record("confidence_features", key, found)
-        else:
-            answered = list(folds(backbone, known, asked, loose))
-            recording.record("decisions", key, found | decisions(answered))
+        with tempfile.TemporaryDirectory() as scratch:
+            known[name](Path(FLAGS.data), scratch)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,7 @@ import numpy as np
 
 from benchmarks.catalogue import protocols
 from ca_keras.networks import embedding, parts
-from ca_keras.recognition import fitting
 from ca_keras.recognition.gallery import Enrolled, Gallery
-from ca_keras.recognition.options import Options
-from ca_keras.recognition.pipeline import Pipeline
 
 
 class Photos(NamedTuple):
@@ -37,8 +34,3 @@ class Photos(NamedTuple):
         return Enrolled(
             Gallery.of(own.features, products, widths), own.patches, own.contexts, loose
         )
-
-    def pipeline(self, backbone: keras.Model, unlabelled: np.ndarray | None = None) -> Pipeline:
-        """What `Catalog.build` would fit."""
-        fit = fitting.fit(self.enrolled(backbone, unlabelled), Options())
-        return Pipeline.of(self.enrolled(backbone, unlabelled), fit, Options())

@@ -17,6 +17,9 @@ import ca_keras as ca
 
 EVERY = flags.DEFINE_integer("every", 1, "Scores only every nth of grocery's test photos.")
 
+FIFTHS = np.array_split(np.random.default_rng(0).permutation(81), 5)
+"""Of grocery's products."""
+
 
 class Photo(NamedTuple):
     path: Path
@@ -202,17 +205,3 @@ def spread(photos: Photos, most: int) -> Photos:
         return [own[(2 * step + 1) * len(own) // (2 * count)] for step in range(count)]
 
     return each(photos, part)
-
-
-def grocery_decisions(data: Path) -> Protocol:
-    return Protocol(spread(grocery(data, "train"), 9), grocery(data, "test")[::2])
-
-
-def grozi_decisions(data: Path) -> Protocol:
-    web, shelf = listed(data / "grozi", "web")
-    return Protocol(spread(web, 2), spread(shelf, 3), each(new(shelf), lambda own: own[:1]))
-
-
-def decisions_validation(data: Path) -> Protocol:
-    shop = grocery_decisions(data).enrolled
-    return Protocol(each(shop, lambda own: own[:5]), each(shop, lambda own: own[5:]))

@@ -43,7 +43,7 @@ def ours(out: Path, photo: bytes) -> tuple[Any, Work]:
     from ca_keras.recognition import scenes
 
     recogniser = ca.Catalog(out / "catalog").recogniser()
-    finder, read = recogniser.finding().finder, recogniser.scene_reader(5)
+    finder, read = recogniser.finder, recogniser.scene_reader(5)
     network, pixels = tf.function(finder.network), decoding.decode_image(photo, finder.shape)
     find = tf.function(lambda: finder(pixels, scenes.MOST_ITEMS)[0])
     crops = decoding.decode_boxes(photo, find(), recogniser.example_shape)[0].numpy() / np.float32(

@@ -1,47 +1,65 @@
-"""From a catalogue's answers for held-back photos to its confidence and the bar for `accept`."""
+"""From a catalogue's answers for held-back photos to its confidence and its decisions' bars."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ca_keras.catalog.store import Store
 from ca_keras.data import encoded
+from ca_keras.data.contexts import group_rows
 from ca_keras.errors import ShortageError, log
-from ca_keras.recognition import decision
+from ca_keras.recognition import confidence, conformal, decision
 from ca_keras.recognition.confidence import Confidence, Outcomes
-from ca_keras.recognition.decision import Calibration
+from ca_keras.recognition.decision import Asked, Calibration, Trials
 from ca_keras.recognition.pipeline import Pipeline
 
 _FOLDS = 5
-# Where the photos show no strangers, one is made up for every so many of them.
-_KNOWN_PER_STRANGER = 9
+# Where neither the user nor the photos tell of strangers, they are taken to have this share.
+_USUAL_STRANGERS = 0.1
 
 
 class Answered(NamedTuple):
     """Held-back photos and how they fared.
 
     Attributes:
-        products: `int [photos]`, negative for strangers.
+        products: `int [photos]`, negative unless it shows an enrolled product.
+        is_stranger: Whether it shows another product. A box that a finder drew may show none.
         features: Those of `confidence`.
-        is_right: Whether each first label was.
         as_strangers: The features had each photo's product not been enrolled. A few real strangers
             say little about the next ones, and this makes one of every photo.
+        picks: `int [photos]`, the first label then.
+        indices: `int [photos, candidates]`, the answer, best first.
+        scores: `[photos, candidates]`.
+        scenes: `int [photos]`, the picture that each is cut from.
     """
 
     products: np.ndarray
+    is_stranger: np.ndarray
     features: np.ndarray
-    is_right: np.ndarray
     as_strangers: np.ndarray
+    picks: np.ndarray
+    indices: np.ndarray
+    scores: np.ndarray
+    scenes: np.ndarray
+
+    @property
+    def is_right(self) -> np.ndarray:
+        """Whether each first label was."""
+        return self.indices[:, 0] == self.products
+
+    @property
+    def own_scores(self) -> np.ndarray:
+        """See `conformal.Scores`."""
+        own = np.sum(self.scores * (self.indices == self.products[:, None]), axis=1)
+        return np.where(self.is_right, 1, own)
 
     def take(self, rows: np.ndarray) -> "Answered":
         """Some of them."""
         return Answered(*(field[rows] for field in self))
 
 
-def calibrate(
-    stored: Store, pipeline: Pipeline, precision: float, is_new: bool = False
-) -> Calibration:
+def calibrate(stored: Store, pipeline: Pipeline, asked: Asked, is_new: bool = False) -> Calibration:
     """The calibration on the held-back photos, or an outdated one that says why there is none.
 
     Photos that are enrolled are left out. But teams enrol just the photos that were answered
@@ -53,36 +71,55 @@ def calibrate(
     if stored.is_of_scenes:  # An enrolled box would flatter its neighbours too.
         seen = {encoded.file_of(photo.path) for photo in photos if photo.digest in enrolled}
         enrolled = {photo.digest for photo in photos if encoded.file_of(photo.path) in seen}
-    earlier = before.mistakes if before else {}
-    mistakes = {key.hex(): earlier[key.hex()] for key in sorted(enrolled) if key.hex() in earlier}
     if enrolled:
         log.warning("Left out %d photos that are copies of enrolled ones.", len(enrolled))
-    photos = [photo for photo in photos if photo.digest not in enrolled]
-    assumes = bool(before and before.assumes_strangers and not is_new)
-    found = Calibration(precision, 1.0, 0.0, len(photos), 0, pipeline.confidence.weights, assumes)
-    try:
-        decision.require_enough(len(photos), precision)
-    except ShortageError as error:
-        return found._replace(outdated=True, failure=str(error), mistakes=mistakes)
-    products = numbered(list(stored.products.ids()), [photo.label for photo in photos])
-    features, patches = (
-        np.array([p.features for p in photos]),
-        np.array([p.patches for p in photos]),
+    photos, labels = [p for p in photos if p.digest not in enrolled], list(stored.products.ids())
+    if asked.strangers == 0:
+        given, possible = len(photos), {"", *labels}
+        if given > len(photos := [photo for photo in photos if photo.label in possible]):
+            log.warning("Left out %d photos of strangers, as --strangers=0.", given - len(photos))
+    assumed = bool(before and before.assumes_strangers and not is_new)
+    found = blank(asked, pipeline.confidence)._replace(
+        photos=len(photos), assumes_strangers=assumed
     )
-    answers = answered(pipeline, features, patches, products)
-    earlier_mistakes = list(mistakes.values())
-    # A found box that holds no product has no label, and says nothing of strangers.
-    lacks = not any(photo.label and own < 0 for photo, own in zip(photos, products, strict=True))
-    given = answers, precision, earlier_mistakes, assumes or lacks
-    found, confidence = fitted(pipeline.confidence, *given)
-    if found.assumes_strangers and not assumes:
+    if before:
+        keys = sorted(digest.hex() for digest in enrolled)
+        found = found._replace(
+            mistakes={key: before.mistakes[key] for key in keys if key in before.mistakes},
+            misses={key: before.misses[key] for key in keys if key in before.misses},
+        )
+    try:
+        decision.require_enough(len(photos), asked.precision)
+    except ShortageError as error:
+        return found._replace(outdated=True, failure=str(error))
+    features, patches = (
+        np.array([getattr(p, key) for p in photos]) for key in ("features", "patches")
+    )
+    answers = answered(pipeline, features, patches, numbered(labels, [p.label for p in photos]))
+    is_product = np.array([bool(photo.label) for photo in photos])
+    scenes = np.unique_inverse([encoded.file_of(photo.path) for photo in photos])[1]
+    answers = answers._replace(is_stranger=answers.is_stranger & is_product, scenes=scenes)
+    found, chances = fitted(found, answers, labels)
+    if found.assumes_strangers and not assumed:
         log.warning(
             "All these photos are of enrolled products, so a tenth of the traffic is taken to be "
-            "strangers. To set their share yourself, add photos of other products."
+            "strangers. Give their true share with --strangers, which is 0 for a complete range."
         )
-    wrong = np.flatnonzero(~answers.is_right)
-    mistakes |= {photos[row].digest.hex(): float(confidence[row]) for row in wrong}
-    return found._replace(mistakes=mistakes)
+    wrong, scores = (
+        {row: photos[row].digest.hex() for row in np.flatnonzero(~answers.is_right)},
+        answers.own_scores,
+    )
+    mistakes = {key: float(chances[row]) for row, key in wrong.items()}
+    misses = {key: float(scores[row]) for row, key in wrong.items() if answers.products[row] >= 0}
+    return found._replace(
+        mistakes={**found.mistakes, **mistakes}, misses={**found.misses, **misses}
+    )
+
+
+def blank(asked: Asked, start: Confidence) -> Calibration:
+    """A calibration that has seen no photo yet."""
+    found = Calibration(asked.precision, 1.0, 0.0, 0, 0, start.weights)
+    return found._replace(asked_recall=asked.recall, asked_strangers=asked.strangers)
 
 
 def numbered(enrolled: Sequence[str], labels: Sequence[str]) -> np.ndarray:
@@ -97,49 +134,122 @@ def answered(
 ) -> Answered:
     """Asks about each photo, and again with its own product hidden."""
     scored = pipeline.score_all(features, patches)
-    as_strangers = np.full_like(scored.features, np.nan)
+    as_strangers, picks = np.full_like(scored.features, np.nan), 0 * products
     if (rows := (products >= 0) & (pipeline.products > 1)).any():
-        as_strangers[rows] = pipeline.score_all(
-            features[rows], patches[rows], products[rows]
-        ).features
-    return Answered(products, scored.features, scored.indices[:, 0] == products, as_strangers)
+        hidden = pipeline.score_all(features[rows], patches[rows], products[rows])
+        as_strangers[rows], picks[rows] = hidden.features, hidden.indices[:, 0]
+    own = scored.features, as_strangers, picks, scored.indices, scored.scores
+    return Answered(products, products < 0, *own, np.arange(len(products)))
 
 
 def fitted(
-    start: Confidence,
-    answers: Answered,
-    precision: float,
-    mistakes: Sequence[float] = (),
-    assumes_strangers: bool = False,
+    found: Calibration, answers: Answered, labels: Sequence[str]
 ) -> tuple[Calibration, np.ndarray]:
-    """The calibration, and the confidence that each answer counted with."""
+    """A `blank` calibration filled in, and the confidence that each answer counted with."""
     is_known, hidden = answers.products >= 0, ~np.isnan(answers.as_strangers[:, 0])
-    photos, strangers, none = len(is_known), int((~is_known).sum()), np.zeros(hidden.sum(), bool)
-    assumes_strangers = (assumes_strangers or not strangers) and len(none) > 0
-    share = strangers / 2 + assumes_strangers * photos / _KNOWN_PER_STRANGER
-    outcomes = Outcomes(
-        np.concatenate([answers.features, answers.as_strangers[hidden]]),
-        np.append(is_known, none),
-        np.append(answers.is_right, none),
-        np.append(np.where(is_known, 1, 0.5), ~none * share / max(len(none), 1)),
-    )
-    # The bar is set on confidences from models that have not seen the photo's product.
-    owners = np.append(answers.products, answers.products[hidden])
-    folds, confidence = np.unique(owners, return_inverse=True)[1] % _FOLDS, np.zeros(len(owners))
-    for fold in np.unique(folds):
-        model = start.fitted(outcomes.take(folds != fold))
-        confidence[folds == fold] = model(outcomes.features[folds == fold])
-    counted = np.arange(photos)
-    if assumes_strangers:
-        counted = np.append(counted, range(photos, len(owners), _KNOWN_PER_STRANGER))
-    weights = start.fitted(outcomes).weights
-    found = Calibration(precision, 1.0, 0.0, photos, strangers, weights, assumes_strangers)
-    is_right = np.append(outcomes.is_right[counted], np.zeros(len(mistakes), bool))
+    found, real, made_up = _weighed(found, answers, hidden.sum())
     try:
-        bar = decision.bar_for(
-            np.append(confidence[counted], mistakes), is_right, precision, photos
-        )
+        found = found._replace(**_choices(found, answers.take(is_known)))
     except ShortageError as error:
-        return found._replace(outdated=True, failure=str(error)), confidence[:photos]
-    coverage = float(np.mean(confidence[:photos] >= bar))
-    return found._replace(bar=bar, coverage=coverage), confidence[:photos]
+        found = found._replace(outdated=True, failure=str(error))
+    # The next strangers may be other ones. So in a second mix, half of them are made up.
+    none, lent = np.zeros(hidden.sum(), bool), real / 2 * hidden.any()
+    more = lent * answers.is_stranger.sum() / max(len(none), 1)
+    weights = np.vstack(
+        [
+            np.where(answers.is_stranger[:, None], [real, real - lent], 1.0),
+            np.tile([made_up, made_up + more], (len(none), 1)),
+        ]
+    )
+    sources = np.append(np.arange(len(hidden)), np.flatnonzero(hidden))
+    features = np.concatenate([answers.features, answers.as_strangers[hidden]])
+    is_right = np.append(answers.is_right, none)
+    outcomes = Outcomes(features, np.append(is_known, none), is_right, weights[:, 1])
+    model, chances = _regressions(Confidence(found.confidence), outcomes, answers.products[sources])
+    picks, folds = np.append(answers.indices[:, 0], answers.picks[hidden]), _folds(answers)[sources]
+    outcomes = outcomes._replace(importance=weights[:, 0] * (len(set(folds)) > 1))
+    biases, chances = _biases(chances, picks, outcomes, folds, len(labels))
+    chances *= confidence.of_a_product(features, found.least_likeness).numpy()
+    chances *= confidence.likeness(features) >= found.least_likeness
+    earlier = np.array([*found.mistakes.values()])
+    weights = np.vstack([weights, np.ones((len(earlier), 2))])
+    is_right = np.append(is_right, np.zeros(len(earlier), bool))
+    used, weights = weights.any(axis=1), weights / weights.max()
+    trials = Trials(np.append(chances, earlier)[used], is_right[used], weights[used], len(hidden))
+    found = found._replace(
+        confidence=model.weights,
+        biases={label: own for label, own in zip(labels, biases.tolist(), strict=True) if own},
+        curve=decision.curve(trials, found.precision),
+    )
+    try:
+        bar = decision.bar_for(trials, found.precision)
+        found = found._replace(bar=bar, coverage=trials.coverage(bar) or 0.0)
+    except ShortageError as error:
+        found = found._replace(outdated=True, failure=f"{error} {found.failure}".strip())
+    return found, chances[: len(hidden)]
+
+
+def _weighed(
+    found: Calibration, answers: Answered, hidden: int
+) -> tuple[Calibration, float, float]:
+    """What each real and each made-up stranger must count, so that they have their share."""
+    known, real = int(np.sum(answers.products >= 0)), int(answers.is_stranger.sum())
+    assumes = found.asked_strangers is None and (found.assumes_strangers or not real) and hidden > 0
+    share = found.asked_strangers or assumes * _USUAL_STRANGERS
+    wanted = known * share / (1 - share) + real * (found.asked_strangers is None)
+    made_up = max(wanted - real, 0) / hidden if hidden else 0.0
+    found = found._replace(
+        photos=len(answers.products),
+        strangers=int(np.sum(answers.products < 0)),
+        assumes_strangers=bool(assumes),
+        stranger_share=round(wanted / max(known + wanted, 1), 4),
+    )
+    return found, min(wanted / max(real, 1), 1) if known else 1.0, made_up
+
+
+def _choices(found: Calibration, known: Answered) -> dict[str, Any]:
+    """An earlier miss counts as a photo that is much like the catalogue, and has one choice."""
+    earlier = np.array([*found.misses.values()])
+    scores = conformal.Scores(
+        np.pad(known.scores, [(0, len(earlier)), (0, 0)]),
+        np.append(known.own_scores, earlier),
+        np.append(confidence.likeness(known.features), np.inf + earlier),
+    )
+    bars = conformal.bars_for(scores, found.asked_recall)
+    return bars._asdict() if bars else {}
+
+
+def _regressions(
+    start: Confidence, outcomes: Outcomes, owners: np.ndarray
+) -> tuple[Confidence, np.ndarray]:
+    """The model, and each outcome's confidence by one that has not seen its product."""
+    counts = outcomes.importance > 0
+    start = start.without_strangers() if outcomes.is_known[counts].all() else start
+    folds, chances = np.unique_inverse(owners)[1] % _FOLDS, np.zeros(len(owners))
+    for fold in np.unique(folds):
+        model = start.fitted(outcomes.take(counts & (folds != fold)))
+        chances[folds == fold] = model(outcomes.features[folds == fold])
+    return start.fitted(outcomes.take(counts)), chances
+
+
+def _folds(answers: Answered) -> np.ndarray:
+    """Neighbouring photos of a product are often one burst, so they share a fold, as boxes do."""
+    if len(np.unique(answers.scenes)) < len(answers.scenes):
+        return np.unique_inverse(answers.scenes)[1] % _FOLDS
+    folds = np.zeros(len(answers.products), int)
+    for number, rows in enumerate(group_rows(np.unique_inverse(answers.products)[1])):
+        folds[rows] = (number + np.arange(len(rows)) * _FOLDS // len(rows)) % _FOLDS
+    return folds
+
+
+def _biases(
+    chances: np.ndarray, picks: np.ndarray, outcomes: Outcomes, folds: np.ndarray, products: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each product's bias, and each chance under biases that have not seen its photo."""
+    found = chances.copy()
+    for own in (folds == fold for fold in np.unique(folds)):
+        biases = confidence.product_biases(
+            chances[~own], picks[~own], outcomes.take(~own), products
+        )
+        found[own] = confidence.biased(chances[own], biases[picks[own]])
+    return confidence.product_biases(chances, picks, outcomes, products), found

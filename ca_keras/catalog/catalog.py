@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from ca_keras import choices, files
+from ca_keras import choices, files, progress
 from ca_keras.catalog import (
     audit,
     augmenting,
     backbone_file,
+    blanks,
     calibration,
     database,
     enrolment,
@@ -25,6 +27,7 @@ from ca_keras.catalog import (
     fine_tuning,
     opening,
     refitting,
+    review,
     scene_evaluation,
     scene_reading,
 )
@@ -33,19 +36,18 @@ from ca_keras.catalog.enrolment import Details, Unlabelled
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.scene_reading import Read
 from ca_keras.catalog.store import Store
-from ca_keras.data import held, notices
+from ca_keras.data import encoded, held, notices
 from ca_keras.data.examples import Examples
 from ca_keras.data.folder_labels import as_products
 from ca_keras.data.scenes import has_boxes
 from ca_keras.errors import InputError, ShortageError, log, require_at_least, some
 from ca_keras.networks import backbones, embedding, loading
-from ca_keras.recognition import decision
+from ca_keras.recognition import decision, fitting, weights
+from ca_keras.recognition.decision import Asked
 from ca_keras.recognition.finder import Finder
 from ca_keras.recognition.gallery import needs_copies
 from ca_keras.recognition.options import Options
-from ca_keras.recognition.recogniser import Finding, Recogniser, Texts
-
-_USUAL_PRECISION = 0.95
+from ca_keras.recognition.recogniser import Networks, Recogniser, Texts
 
 
 class Catalog(Editor):
@@ -62,6 +64,9 @@ class Catalog(Editor):
         super().__init__(path)
         self._snapshot: opening.Snapshot | None = None
         self._recognisers: dict[bool, Recogniser] = {}
+        self._backbones: Callable[[], keras.Model] = functools.cache(
+            functools.partial(backbone_file.load, self.path)
+        )
         self._finders = functools.lru_cache(1)(functools.partial(finding.network_of, self.path))
         with database.opened(self.path) as stored:
             self._options = Options(**stored.state.settings())
@@ -150,6 +155,7 @@ class Catalog(Editor):
             enrolment.embedded(network, own, skip_unreadable) if own else None
             for own in (examples, copies, loose)
         )
+        nothing = blanks.embedded(network)
         with files.claimed(folder, wait=False):
             _require_new(folder)
             with files.atomic(folder / database.BACKBONE) as scratch:
@@ -160,11 +166,13 @@ class Catalog(Editor):
                 enrolment.keep(stored, batch, copied, unnamed, not nocontext, origin)
                 del batch
                 enrolment.describe(stored, names, details, given.class_names if given else ())
+                stored.state.set_blanks(nothing)
                 refitting.refit(stored)
                 if finder:
                     finding.keep(stored, folder, *finder)
         catalog = cls(folder)
-        catalog._backbone = embedding.unchanging(network)
+        catalog._backbones = lambda: embedding.unchanging(network)
+        catalog._solve()
         return catalog
 
     def add(
@@ -221,6 +229,7 @@ class Catalog(Editor):
             refitting.refit(stored)
             if finder:
                 finding.keep(stored, self.path, *finder)
+        self._solve()
 
     def erase(self, *products: str, photos: Paths = ()) -> int:
         """Removes products and single photos for good, also if they were removed before.
@@ -243,10 +252,12 @@ class Catalog(Editor):
         examples: Examples | None = None,
         precision: float | None = None,
         *,
+        recall: float | None = None,
+        strangers: float | None = None,
         skip_unreadable: bool = False,
         scene: bool = False,
     ) -> dict[str, Any]:
-        """Fits `confidence` and `known` to held-back photos, and sets the bar for `accept`.
+        """Fits `confidence` and `known` to held-back photos, and sets the bars of the decisions.
 
         The catalogue keeps the photos' features, and calibrates itself again after every edit.
 
@@ -257,48 +268,55 @@ class Catalog(Editor):
                 the photos of the last calibration.
             precision: The share of accepted answers that must be right. If the photos cannot show
                 it, the error says how many would. By default that of the last calibration, or 0.95.
+            recall: The share of enrolled products' photos whose `choices` must hold the truth. By
+                default as last time, or the highest up to 0.99 that takes three choices or fewer.
+            strangers: The share of traffic that is not enrolled, or 0 for a complete range. By
+                default as last time, or their share of the examples, or a tenth if those have none.
             skip_unreadable: Leaves out photos that cannot be decoded.
             scene: Calibrates the items that the finder finds in these whole photos, which have a
                 calibration of their own. With boxes and a finder, that is done in any case.
 
         Returns:
             The `precision`, the `bar` of confidence, the `coverage`, which is the share of the
-            photos that reach it, the numbers of `photos` and `strangers`, and `outdated`.
+            photos that reach it, the numbers of `photos` and `strangers`, and `outdated`. Also
+            the `recall` with its `mean_choices`, the share of enrolled products' photos that are
+            `retaken`, the `stranger_share`, and the `curve` of `coverage` against `precision`.
             If scenes were calibrated too, `scenes` has the same for them.
         """
-        if precision is None:
-            earlier = super().calibration(scene=scene) or super().calibration(scene=not scene)
-            precision = (earlier or {}).get("precision", _USUAL_PRECISION)
-        if not 0 < precision < 1:
-            raise InputError(f"--precision is a share below 1, such as 0.95, but is {precision:g}.")
+        with database.opened(self.path) as stored:
+            kinds = stored.state.calibration(), stored.of_scenes().state.calibration()
+        own, other = kinds[::-1] if scene else kinds
+        earlier = (own or other).asked if own or other else Asked()  # type: ignore[union-attr]
+        given = zip((precision, recall, strangers), earlier, strict=True)
+        asked = Asked(*(old if new is None else new for new, old in given)).checked()  # type: ignore[arg-type]
         if examples is None:
-            found = self._calibrated(None, precision, scene)
-            if (other := super().calibration(scene=not scene)) and other["precision"] != precision:
+            found = self._calibrated(None, asked, scene)
+            if other and other.asked != asked:
                 whose, flag = ("Framed photos", "Drop") if scene else ("Scenes", "Add")
                 log.warning("%s keep their own precision. %s --scene to change it.", whose, flag)
             return found
         examples = enrolment.part_of(self.labelled(examples), "val", "test")
-        decision.require_enough(len(examples), precision)
+        decision.require_enough(len(examples), asked.precision)
         with database.opened(self.path) as stored:
             is_both = not scene and stored.state.finder() is not None and has_boxes(examples)
         if scene:
             read = self._scenes(self.recogniser(), examples, skip_unreadable)
             return self._calibrated(
-                [photo for own in read for photo in own.held_back()], precision, True
+                [photo for own in read for photo in own.held_back()], asked, True
             )
         batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
         with database.opened(self.path) as stored:
             photos = list(batch.entries(stored))
-        found = self._calibrated(photos, precision, False)
+        found = self._calibrated(photos, asked, False)
         if is_both:
             try:
-                options = {"skip_unreadable": skip_unreadable, "scene": True}
-                found["scenes"] = self.calibrate(examples, precision, **options)
+                options = {"skip_unreadable": skip_unreadable, "scene": True, **asked._asdict()}
+                found["scenes"] = self.calibrate(examples, **options)
             except InputError as error:
                 log.warning("The items of scenes were not calibrated. %s", error)
         return found
 
-    def _calibrated(self, new: list[Photo] | None, precision: float, scene: bool) -> dict[str, Any]:
+    def _calibrated(self, new: list[Photo] | None, asked: Asked, scene: bool) -> dict[str, Any]:
         with database.editing(self.path, "calibrate" + " scenes" * scene) as whole:
             stored = whole.of_scenes() if scene else whole
             if not (photos := stored.photos.held_back() if new is None else new) and new is None:
@@ -306,9 +324,11 @@ class Catalog(Editor):
             if not scene:
                 evaluation.require_enrolled(stored, [photo.label for photo in photos])
             stored.photos.set_held_back(list({photo.digest: photo for photo in photos}.values()))
+            if not stored.state.blanks():  # An earlier release built it.
+                stored.state.set_blanks(blanks.embedded(self._backbone))
             now, new_names = opening.as_stored(stored, self.path)
             stored.products.set_name_embeddings(new_names)
-            found = calibration.calibrate(stored, now.pipeline, precision, new is not None)
+            found = calibration.calibrate(stored, now.pipeline, asked, new is not None)
             if found.outdated:
                 raise ShortageError(found.failure)
             stored.state.set_calibration(found)
@@ -358,12 +378,13 @@ class Catalog(Editor):
             backbone's), the share called `known`, and all these `by_product` and `by_context`.
             `recall_by_length` is for shorter shortlists, and `copies` counts the photos left out.
             `coverage` is the share of the photos that are accepted, `precision` the share of those
-            that are right, and `calibration_error` the expected one of `confidence`. These three
-            leave out the `calibration_photos`, unless there are no others. With photos of other
-            products, `strangers` has their number of `photos`, the share called `known`, and the
-            `auroc`. With `scene` it gives `box_ap50`, the `precision` and `recall` of rightly named
-            items, the numbers of `missed`, `false` and `misnamed` boxes, `coverage` and
-            `accepted_precision`.
+            that are right, and `calibration_error` the expected one of `confidence`. For enrolled
+            products' photos there are the `recall` of the choices, their `mean_choices`, and the
+            share that are `retaken`. These six leave out the `calibration_photos`, unless there are
+            no others. With photos of other products, `strangers` has their number of `photos`, the
+            share called `known`, and the `auroc`. With `scene` it gives `box_ap50`, the `precision`
+            and `recall` of rightly named items, the numbers of `missed`, `false` and `misnamed`
+            boxes, `coverage` and `accepted_precision`.
         """
         if report is not None:
             inputs = [self.path, *(examples.files if examples.is_encoded else ())]
@@ -376,11 +397,43 @@ class Catalog(Editor):
                 calibrating = {photo.digest for photo in stored.of_scenes().photos.held_back()}
             return scene_evaluation.evaluate(read, recogniser.class_names, calibrating, report)
         batch = enrolment.embedded(self._backbone, examples, skip_unreadable).distinct()
-        while True:
-            snapshot = self._current()
-            with database.opened(self.path) as stored:
-                if stored.state.revision() == snapshot.revision:  # Else it was edited just now.
-                    return evaluation.evaluate(stored, snapshot, batch, report)
+        with self._at_one_revision() as (stored, snapshot):
+            return evaluation.evaluate(stored, snapshot, batch, report)
+
+    def review(
+        self, photos: Unlabelled, *, report: files.PathLike | None = None, scene: bool = False
+    ) -> dict[str, Any]:
+        """Turns unlabelled photos from service into work for a person. It changes nothing.
+
+        Args:
+            photos: Up to 20,000 files, as folders, manifests or a list. Any that cannot be read
+                is named and left out.
+            report: Where to write an HTML page, which saves its answers as a manifest for `add`.
+            scene: Reviews the items that the finder finds in these photos.
+
+        Returns:
+            The number of `photos`, and of each of the `decisions`. `missing` has groups of `photos`
+            that seem to show one product that is not enrolled, each with the `nearest` that is.
+            `uncertain` has each `photo` whose label would teach much, with its `choices`. Both have
+            the best first. In `drift`, `drifted` says whether the photos differ from the held-back
+            ones in `look`, in their `likeness` to the enrolled ones, or for some `products`. It is
+            None, with a `reason`, where that cannot be checked.
+        """
+        examples = enrolment.without_labels(photos)
+        if not examples.is_encoded or not all(isinstance(own, str) for own in examples.files):
+            raise InputError("A review needs files, so that its answers can name them. Give paths.")
+        review.require_few(len(examples))
+        if report is not None:
+            files.require_no_input(report, "--report", [self.path, *examples.files], kind=".html")
+        if scene:
+            wholes = dict.fromkeys(str(encoded.file_of(own)) for own in examples.files)
+            found = scene_reading.items_in(self.recogniser(), wholes)
+            items = list({own.digest: own for own in found}.values())
+        else:
+            batch = enrolment.embedded(self._backbone, examples, True).distinct()
+        with self._at_one_revision() as (stored, snapshot):
+            given = (stored.of_scenes(), items) if scene else (stored, list(batch.entries(stored)))
+            return review.review(given[0], snapshot, given[1], report)
 
     # For the library's own use.
 
@@ -402,28 +455,30 @@ class Catalog(Editor):
 
     def recogniser(self, paths: bool = True) -> Recogniser:
         """The catalogue as it stands now. Without `paths` it knows its photos only by number."""
-        backbone, now = self._backbone, self._current()
+        now = self._current()
         if paths not in self._recognisers:
-            photos = now.paths.tolist() if paths else [f"photo {own}" for own in now.photo_ids]
-            texts, source = (
-                Texts(now.labels, now.details, photos),
-                f"catalogue, revision {now.revision}",
-            )
-
-            def found() -> Finding:
-                assert now.finder
-                network = self._finders(now.finder[0])
-                return Finding(Finder(network, now.finder[1]), now.scene_calibration)
-
+            photos = now.paths.tolist() if paths else [f"photo {n}" for n in now.photo_ids.tolist()]
+            texts = Texts(now.labels, now.details, photos)
+            calibrations = now.calibration, now.scene_calibration
+            source = f"catalogue, revision {now.revision}"
+            networks = self._networks(now.finder)
             self._recognisers[paths] = Recogniser(
-                backbone,
-                now.pipeline,
-                now.calibration,
-                texts,
-                source,
-                found if now.finder else None,
+                networks, now.pipeline, calibrations, texts, source
             )
         return self._recognisers[paths]
+
+    def _networks(self, finder: tuple[str, weights.Fit] | None) -> Networks:
+        with database.opened(self.path) as stored:
+            layout = stored.state.layout()
+        file, fit = finder or ("", {})
+        digest = hashlib.sha256(f"{layout.backbone} {file}".encode() + weights.as_bytes(fit))
+        backbone, finders = self._backbones, self._finders
+        return Networks(
+            backbone,
+            (lambda: Finder(finders(file), fit)) if finder else None,
+            (layout.patches[0], 8 * layout.patches[1]),
+            layout.backbone and digest.hexdigest(),
+        )
 
     def _scenes(self, recogniser: Recogniser, examples: Examples, skip: bool) -> list[Read]:
         with database.opened(self.path) as stored:
@@ -432,21 +487,36 @@ class Catalog(Editor):
         examples = dataclasses.replace(examples, class_names=labels)
         return scene_reading.read(recogniser, examples, self.seen_scenes, skip)
 
-    @functools.cached_property
+    @property
     def _backbone(self) -> keras.Model:
-        return backbone_file.load(self.path)
+        return self._backbones()
+
+    def _solve(self) -> None:
+        """A large catalogue stores its index when it is first opened, and that is best now."""
+        if sum(self.products().values()) >= fitting.LARGE:
+            self._current()
 
     def _current(self) -> opening.Snapshot:
         with database.opened(self.path) as stored:
             revision = stored.state.revision()
         if self._snapshot is None or self._snapshot.revision != revision:
             self._snapshot, self._recognisers = None, {}
-            self._snapshot = opening.current(self.path)
+            with progress.doing("Opening the catalogue"):
+                self._snapshot = opening.current(self.path)
             if (found := self._snapshot.calibration) and found.outdated:
                 log.warning(found.notice)
             if (found := self._snapshot.scene_calibration) and found.outdated:
                 log.warning("For scenes: %s", found.notice)
         return self._snapshot
+
+    @contextlib.contextmanager
+    def _at_one_revision(self) -> Iterator[tuple[Store, opening.Snapshot]]:
+        while True:
+            snapshot = self._current()
+            with database.opened(self.path) as stored:
+                if stored.state.revision() == snapshot.revision:  # Else it was edited just now.
+                    yield stored, snapshot
+                    return
 
     @contextlib.contextmanager
     def _changing(self, name: str) -> Iterator[Store]:

@@ -20,7 +20,7 @@ from ca_keras.catalog.store import Store
 from ca_keras.errors import InputError, log
 
 FILE, BACKBONE, FINDER = "catalog.sqlite", "backbone.keras", "finder.keras"
-AUDIT_PAGE, EVALUATION_PAGE = "audit.html", "evaluation.html"
+AUDIT_PAGE, EVALUATION_PAGE, REVIEW_PAGE = PAGES = "audit.html", "evaluation.html", "review.html"
 _POLL_SECONDS, _SILENT_SECONDS = 0.05, 2
 _CHANGING_ANSWERS = {"photos", "fit"}
 

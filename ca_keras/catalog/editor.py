@@ -108,10 +108,16 @@ class Editor:
         if origin is None and date is None:
             raise InputError("Give the origin or the date of the photos to take back.")
         given = [own if own is None else storable(str(own)) for own in (origin, date)]
-        which = " ".join(f"{word} {own!r}" for word, own in zip(("from", "of"), given, strict=True) if own is not None)
+        which = " ".join(
+            f"{word} {own!r}"
+            for word, own in zip(("from", "of"), given, strict=True)
+            if own is not None
+        )
         with self._editing(f"remove the photos {which}") as stored:
             if not (rows := stored.photos.of_origin(*given)):
-                latest = (f"{own!r} of {day}" for day, own, _ in stored.photos.origins()[::-1] if day)
+                latest = (
+                    f"{own!r} of {day}" for day, own, _ in stored.photos.origins()[::-1] if day
+                )
                 raise InputError(
                     f"The catalogue has no photos {which}. Its latest are from: "
                     f"{some(latest) or 'no known origin'}. See catalog list."
@@ -138,7 +144,9 @@ class Editor:
                 raise InputError(f"There is a product {new!r} already. To join them, add --merge.")
             elif stored.products.relabel(product, new):
                 stored.state.outdate()
-            if stored.photos.relabel_held_back(old, new):
+            kinds = stored.state.calibration(), stored.of_scenes().state.calibration()
+            has_bias = any(old in own.biases for own in kinds if own)
+            if stored.photos.relabel_held_back(old, new) or has_bias:
                 stored.state.outdate()
 
     def move(self, photos: Paths, to: str, *, product: Labels = None) -> None:

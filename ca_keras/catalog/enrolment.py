@@ -1,7 +1,6 @@
 """From a user's examples to the photos that a catalogue keeps, or is scored on."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import keras
@@ -11,8 +10,9 @@ from ca_keras import files
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.products import storable
 from ca_keras.catalog.store import Store
-from ca_keras.data import folders, identifiers, notices
+from ca_keras.data import folders, identifiers, notices, tables
 from ca_keras.data.examples import Examples
+from ca_keras.data.reading import SHEET_SUFFIXES
 from ca_keras.errors import InputError, log, some
 from ca_keras.networks import embedding, text
 
@@ -85,15 +85,18 @@ def part_of(examples: Examples, *wanted: str) -> Examples:
 
 
 def without_labels(source: Unlabelled) -> Examples:
-    """Image files, or all those below some folders, as examples of one class."""
+    """Image files, or all those below some folders or in some manifests, as one class."""
     if isinstance(source, Examples):
         return source
-    paths: list[Path] = []
+    paths: list[files.PathLike] = []
     for path in [source] if not isinstance(source, Sequence) or isinstance(source, str) else source:
         place = files.existing(path, "The unlabelled photo or folder")
-        paths += folders.image_files(place) if place.is_dir() else [place]
+        if place.is_file() and place.suffix.lower() in SHEET_SUFFIXES:
+            paths += tables.listed_in(place)
+        else:
+            paths += folders.image_files(place) if place.is_dir() else [place]
     if not paths:
-        raise InputError(f"There are no images in {source}. Check --unlabelled.")
+        raise InputError(f"There are no images in {source}. Check the path.")
     return Examples.from_arrays(paths, ["unlabelled"] * len(paths))
 
 

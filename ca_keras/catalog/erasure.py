@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ca_keras.catalog import database, finding, refitting
+from ca_keras.catalog import database, finding, refitting, solved
 from ca_keras.catalog.store import Store
 from ca_keras.data import encoded
 from ca_keras.errors import InputError, log, some
@@ -25,7 +25,8 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
         # These go first, so that the same command finishes the job after a kill.
         cache.erase([*digests, *stored.photos.copies()])
         cache.erase_all(finding.CACHE)  # It knows scenes by their whole files, which may be gone.
-        for page in (database.AUDIT_PAGE, database.EVALUATION_PAGE):  # They show photos.
+        solved.erase(folder)
+        for page in database.PAGES:  # They show photos.
             (folder / page).unlink(missing_ok=True)
         stored.photos.delete_everywhere(digests)
         stored.photos.delete_copies()  # Any of them may have the photo in its clutter.
@@ -40,8 +41,11 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
         gone = {digest.hex() for digest in digests}
         for state in (stored.state, stored.of_scenes().state):
             if found := state.calibration():
-                kept = {key: value for key, value in found.mistakes.items() if key not in gone}
-                state.set_calibration(found._replace(mistakes=kept))
+                mistakes, misses = (
+                    {key: own[key] for key in own if key not in gone}
+                    for own in (found.mistakes, found.misses)
+                )
+                state.set_calibration(found._replace(mistakes=mistakes, misses=misses, biases={}))
         if stored.products.ids():
             refitting.refit(stored)  # The metric and the contexts' means are sums of features.
         else:

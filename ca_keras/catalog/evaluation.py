@@ -11,11 +11,13 @@ from ca_keras.catalog.calibration import numbered
 from ca_keras.catalog.enrolment import Batch
 from ca_keras.catalog.opening import Snapshot
 from ca_keras.catalog.store import Store
+from ca_keras.data import images
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, log, some
 from ca_keras.recognition import plain_methods
+from ca_keras.recognition.decider import Decider
 
-_PAIRS, _SHOWN, _THUMBNAIL = 12, 3, (112, 112, 3)
+_PAIRS, _SHOWN, _ACCEPTED_SHOWN, _THUMBNAIL = 12, 3, 50, (112, 112, 3)
 _FIGURES = {
     "accuracy": "Accuracy",
     "first_stage": "Stage one alone",
@@ -27,6 +29,8 @@ _FIGURES = {
     "known": "Photos called known",
     "coverage": "Photos accepted, strangers included",
     "precision": "Accepted answers that are right",
+    "recall": "The product is among the choices",
+    "retaken": "Enrolled products' photos to take again",
 }
 
 
@@ -40,7 +44,8 @@ def evaluate(
     truth = numbered(snapshot.labels, labels)[batch.photos.labels]
     pipeline, is_known = snapshot.pipeline, truth >= 0
     scored = pipeline.score_all(batch.features, batch.patches)
-    decided = {k: v.numpy() for k, v in pipeline.decide(scored, snapshot.calibration).items()}
+    decider = Decider(pipeline.confidence, snapshot.calibration, snapshot.labels)
+    decided = {name: own.numpy() for name, own in decider(scored, pipeline.length).items()}
     gallery = stored.enrolled(with_patches=False).gallery
     features = batch.features[is_known, : sum(gallery.widths)]
     mapped = gallery.mapped(pipeline.metric), pipeline.metric(features).numpy()
@@ -60,6 +65,8 @@ def evaluate(
     is_fresh = np.array([digest not in calibrating for digest in batch.digests])
     rows, is_right = is_fresh if is_fresh.any() else ~is_fresh, scored.indices[:, 0] == truth
     found |= decisions(decided["confidence"][rows], decided["accept"][rows], is_right[rows])
+    own = rows & is_known if (rows & is_known).any() else is_known
+    found |= of_choices(decided["choices"][own], truth[own])
     found |= {
         "calibrated": bool(decided["calibrated"][0]),
         "calibration_photos": int((~is_fresh).sum()),
@@ -69,9 +76,7 @@ def evaluate(
     if not is_known.all():
         from sklearn.metrics import roc_auc_score  # Only now, since it is slow to import.
 
-        familiarity = pipeline.confidence_under(snapshot.calibration).logit(
-            "known", scored.features
-        )
+        familiarity = decider.confidence.logit("known", scored.features)
         found["strangers"] = {
             "photos": int((~is_known).sum()),
             "known": float(decided["known"][~is_known].mean()),
@@ -79,7 +84,11 @@ def evaluate(
         }
     if report is not None:
         best = [snapshot.labels[index] for index in scored.indices[:, 0]]
-        _write_page(report, found, batch.photos, labels, best)
+        order = np.argsort(-decided["confidence"], kind="stable")
+        accepted = {
+            r: decided["confidence"][r] for r in order[(decided["accept"] & ~is_right)[order]]
+        }
+        _write_page(report, found, batch.photos, labels, best, accepted)
     return found
 
 
@@ -105,6 +114,15 @@ def decisions(
         "coverage": float(accepted.mean()),
         "precision": float(is_right[accepted].mean()) if accepted.any() else None,
         "calibration_error": float(np.abs(gaps).sum() / len(is_right)),
+    }
+
+
+def of_choices(choices: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """How good `[photos, places]` choices are, for photos of enrolled products."""
+    return {
+        "recall": float((choices == truth[:, None]).any(axis=1).mean()),
+        "mean_choices": float((choices >= 0).sum(axis=1).mean()),
+        "retaken": float((choices[:, 0] < 0).mean()),
     }
 
 
@@ -156,8 +174,9 @@ def _write_page(
     photos: Examples,
     names: Sequence[str],
     answers: list[str],
+    wrongly_accepted: dict[int, float],
 ) -> None:
-    """The figures, and the most confused products side by side."""
+    """The wrongly accepted photos, the figures, and the most confused products side by side."""
     mistaken, rows_of = collections.defaultdict(list), collections.defaultdict(list)
     for row, (label, answer) in enumerate(zip(photos.labels, answers, strict=True)):
         rows_of[truth := names[label]].append(row)
@@ -177,6 +196,18 @@ def _write_page(
         }
         for (truth, answer), rows in worst
     ]
+    accepted = [
+        {
+            "photo": shown([row])[0],
+            "path": images.describe(photos.files[row] if photos.is_encoded else b"", row),
+            "truth": (truth := names[photos.labels[row]]),
+            "is_stranger": truth not in found["by_product"],
+            "answer": answers[row],
+            "others": shown(rows_of[answers[row]]),
+            "confidence": f"{chance:.1%}",
+        }
+        for row, chance in list(wrongly_accepted.items())[:_ACCEPTED_SHOWN]
+    ]
     pages.render(
         path,
         "catalog.html",
@@ -191,4 +222,8 @@ def _write_page(
         ],
         contexts=[(n, c["photos"], f"{c['accuracy']:.1%}") for n, c in found["by_context"].items()],
         confusions=confusions,
+        accepted=accepted,
+        accepted_count=len(wrongly_accepted),
+        calibrated=found["calibrated"],
+        mean_choices=found["mean_choices"],
     )

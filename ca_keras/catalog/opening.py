@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ca_keras.catalog import calibration, database, naming
+from ca_keras.catalog import calibration, database, naming, solved
 from ca_keras.catalog.store import Store
 from ca_keras.errors import InputError, log
+from ca_keras.recognition import fitting
 from ca_keras.recognition.decision import Calibration, percent
-from ca_keras.recognition.gallery import Enrolled
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.pipeline import Pipeline
-from ca_keras.recognition.weights import Fit
+from ca_keras.recognition.weights import Fit, as_part
 
 
 class Snapshot(NamedTuple):
-    """A catalogue at one revision. `paths` and `photo_ids` are in the order of `Enrolled`."""
+    """A catalogue at one revision. `paths` and `photo_ids` are by the photos' origins."""
 
     revision: int
     pipeline: Pipeline
@@ -71,24 +71,27 @@ def current(folder: Path) -> Snapshot:
 def as_stored(stored: Store, folder: Path) -> tuple[Snapshot, dict[int, np.ndarray]]:
     """The catalogue with its calibration as it lies, and the names that had to be embedded."""
     fit, options = fit_of(stored, folder), Options(**stored.state.settings())
+    fit |= as_part("blanks", stored.state.blanks())
     names, new_names = naming.embedded(stored) if naming.are_read(stored, fit) else (None, {})
-    called: list = []
-
-    def read() -> Enrolled:  # So that nothing here keeps the large arrays.
-        enrolled = stored.enrolled()
-        called.extend((enrolled.labels, stored.products.details(), enrolled.paths, enrolled.ids))
-        return enrolled._replace(names=names)
-
-    pipeline = Pipeline.of(read(), fit, options)
+    if stored.photos.count() < fitting.LARGE:
+        enrolled = stored.enrolled()._replace(names=names)
+        labels, paths, ids = list(enrolled.labels), np.asarray(enrolled.paths), enrolled.ids
+        pipeline = Pipeline.of(enrolled, fit, options)
+    else:
+        listed = stored.listed()
+        pipeline, origins = solved.pipeline_of(stored, listed, names, fit, folder)
+        labels, ids = listed.labels, np.zeros(origins.max() + 1, int)
+        paths = np.full(len(ids), "", object)
+        paths[origins], ids[origins] = listed.paths, listed.ids
     calibrations = stored.state.calibration(), stored.of_scenes().state.calibration()
     state = stored.state.revision(), pipeline, *calibrations, stored.state.finder()
-    return Snapshot(*state, *called), new_names
+    return Snapshot(*state, labels, stored.products.details(), paths, np.asarray(ids)), new_names
 
 
 def _renewed(stored: Store, pipeline: Pipeline, before: Calibration) -> Calibration:
     if not stored.photos.has_held_back():
         return before._replace(outdated=True)
-    found = calibration.calibrate(stored, pipeline, before.precision)
+    found = calibration.calibrate(stored, pipeline, before.asked)
     if not found.outdated:
         log.info(
             "Calibrated again after an edit. A precision of %s now covers %.1f%% of the photos.",

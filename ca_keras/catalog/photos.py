@@ -47,6 +47,16 @@ class Photos:
         query = "SELECT path FROM photos WHERE product = ? ORDER BY id"
         return [path for (path,) in self._sql.execute(query, [product])]
 
+    def features_of(self, product: int) -> list[np.ndarray]:
+        """Those of one product's photos."""
+        rows = self._sql.execute("SELECT embedding FROM photos WHERE product = ?", [product])
+        precision = self._layout().precision
+        return [np.frombuffer(value, precision) for (value,) in rows]
+
+    def count(self) -> int:
+        """How many are enrolled."""
+        return self._sql.execute("SELECT count(*) FROM photos").fetchone()[0]
+
     def context_sizes(self) -> dict[str, int]:
         """How many products have photos in each context."""
         query = "SELECT context, count(DISTINCT product) FROM photos GROUP BY 1 ORDER BY 1"

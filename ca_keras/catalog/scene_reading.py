@@ -1,6 +1,6 @@
 """A catalogue's items in labelled scenes, matched with their true boxes."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import tensorflow as tf
 from ca_keras import progress
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.products import storable
-from ca_keras.data import encoded, images, scenes
+from ca_keras.data import encoded, images, notices, scenes
 from ca_keras.data.examples import Examples
 from ca_keras.errors import log
 from ca_keras.recognition import overlap
@@ -47,6 +47,21 @@ class Read(NamedTuple):
             label, path = (self.labels[row], self.paths[row]) if row >= 0 else (label, path)
             arrays = self.items["features"][item], patches[item]
             yield Photo(label, storable(path), encoded.digest(path), "", *arrays)
+
+
+def items_in(recogniser: Recogniser, files: Iterable[str]) -> Iterator[Photo]:
+    """The items of whole photos, without labels. Photos that cannot be read are named."""
+    reader, unread, files = recogniser.scene_reader(1, embedded=True), [], list(files)
+    with progress.bar("Reading scenes", len(files), "scene") as bar:
+        for file, ((content,), _) in zip(files, images.batches(files, 1), strict=True):
+            scene = tf.nest.map_structure(np.asarray, reader(content))
+            unread += [file] * (not scene.valid)
+            rows = np.full(len(scene.items["boxes"]), -1)
+            yield from Read(
+                file, scene.size, np.zeros((0, 4)), [], [], scene.items, rows
+            ).held_back()
+            bar.update()
+    notices.passed_over(unread, "photo(s) that cannot be read")
 
 
 def read(

@@ -23,6 +23,8 @@ TABLES = {
     "scene_calibration": "entries TEXT",
     # `network` is the digest of its file.
     "finder": "network TEXT, arrays BLOB",
+    # The features of pictures of nothing.
+    "blanks": "arrays BLOB",
     "fit": "arrays BLOB",
     "state": "settings TEXT, layout TEXT, fitted_products INTEGER",
 }

@@ -63,6 +63,15 @@ class State:
         query = "UPDATE state SET fitted_products = ?1 WHERE fitted_products != ?1"
         self._sql.execute(query, [products])
 
+    def blanks(self) -> Fit:
+        """The `features` of pictures of nothing, if there are any."""
+        return unpacked(self._value("arrays", "blanks"))
+
+    def set_blanks(self, features: np.ndarray) -> None:
+        """Replaces those."""
+        self._replace("arrays", "blanks", packed({"features": features}))
+        self.outdate()
+
     def calibration(self) -> Calibration | None:
         """What held-back photos showed, if any were given."""
         entries = self._value("entries", self._calibration)

@@ -1,6 +1,8 @@
 """One transaction on a catalogue, and reading all its photos into memory."""
 
+import json
 import sqlite3
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,20 @@ from ca_keras.catalog.products import Products
 from ca_keras.catalog.state import State
 from ca_keras.errors import InputError
 from ca_keras.recognition.gallery import Copies, Enrolled, Gallery, Tuned
+
+
+class Listed(NamedTuple):
+    """The products' `labels`, and all but the embeddings of the photos, in the order of their ids.
+
+    `products` are places among the labels, and `checksums` are the starts of the digests.
+    """
+
+    labels: list[str]
+    ids: np.ndarray
+    products: np.ndarray
+    checksums: np.ndarray
+    contexts: list[str]
+    paths: np.ndarray
 
 
 class Store:
@@ -25,6 +41,28 @@ class Store:
     def of_scenes(self) -> "Store":
         """The same transaction, with the calibration of found boxes."""
         return Store(self._sql, True)
+
+    def listed(self) -> Listed:
+        """What there is, of a catalogue that has photos."""
+        query = "SELECT id, product, substr(digest, 1, 8), context, path FROM photos ORDER BY id"
+        ids, owners, digests, contexts, paths = zip(*self._sql.execute(query), strict=True)
+        products = self.products.ids()
+        places = np.zeros(max(products.values()) + 1, int)
+        places[list(products.values())] = range(len(products))
+        checksums = np.frombuffer(b"".join(digests), np.uint64)
+        own = np.array(ids), places[list(owners)], checksums, list(contexts)
+        return Listed(list(products), *own, np.array(paths, object))
+
+    def embeddings(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features and the patches of some photos, in the order of their ids."""
+        wanted, layout = "id IN (SELECT value FROM json_each(?))", self.state.layout()
+        query = f"SELECT embedding, patches FROM photos WHERE {wanted} ORDER BY id"
+        rows = self._sql.execute(query, [json.dumps(ids.tolist())])
+        features, patches = map(b"".join, zip(*rows, strict=True))
+        return (
+            np.frombuffer(features, layout.precision).reshape(len(ids), -1),
+            np.frombuffer(patches, np.uint8).reshape(len(ids), *layout.patches),
+        )
 
     def enrolled(self, with_patches: bool = True) -> Enrolled:
         """All that is kept of the enrolled products, in the order of `Products.ids`."""

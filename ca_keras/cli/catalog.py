@@ -43,7 +43,9 @@ def _remove(values: Flags, names: list[str]) -> Result:
         if names or values.photo or values.product or values.erase:
             raise InputError("--origin and --date go with no product, --photo or --erase.")
         count, after = catalog.take_back(origin=values.origin, date=values.date), size(catalog)
-        return Result({**after.data, "removed": count}, [f"Removed {count} photo(s).", *after.lines])
+        return Result(
+            {**after.data, "removed": count}, [f"Removed {count} photo(s).", *after.lines]
+        )
     if not names and not values.photo:
         raise InputError("Name the products to remove, or give --photo, --origin or --date.")
     if values.erase:
@@ -91,7 +93,9 @@ def _list(values: Flags, _: list[str]) -> Result:
         lines.append("\n  ".join([f"{name} ({count}){entries}", *photos.get(name, ())]))
     origins = catalog.origins()
     lines += (
-        "{photos} photo(s) of {date} from {origin!r}".format(**own) for own in origins if own["date"]
+        "{photos} photo(s) of {date} from {origin!r}".format(**own)
+        for own in origins
+        if own["date"]
     )
     calibration, of_scenes = catalog.calibration(), catalog.calibration(scene=True)
     last = [catalog_basics.spelled(of_scenes, True)] if of_scenes else []

@@ -30,9 +30,17 @@ def spelled(calibration: dict[str, Any] | None, of_scenes: bool = False) -> str:
             f"Edits have outdated its calibration for {percent(calibration['precision'])}, so it "
             "accepts nothing until that is shown again. catalog calibrate tries it now."
         )
-    return (
+    text = (
         f"For a precision of {percent(calibration['precision'])}, it accepts answers with a "
         f"confidence of {calibration['bar']:.1%} or more. That covered "
         f"{calibration['coverage']:.1%} of {calibration['photos']} held-back photos, of which "
         f"{calibration['strangers']} were of strangers."
+    )
+    if (share := calibration["stranger_share"]) is not None:
+        text += f" It allows for {share:.0%} of strangers." if share else " The range is complete."
+    if calibration["recall"] is None:
+        return f"{text} No recall is promised for the choices."
+    return (
+        f"{text} For a recall of {percent(calibration['recall'])}, it offers "
+        f"{calibration['mean_choices']:.2f} choices on average."
     )

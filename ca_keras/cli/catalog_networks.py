@@ -13,9 +13,10 @@ from ca_keras import choices, files
 from ca_keras.catalog import database
 from ca_keras.cli import catalog_basics, data_flags
 from ca_keras.cli.catalog_basics import size
-from ca_keras.cli.command import Command, Flags, Result
+from ca_keras.cli.command import Command, Flags, Result, require
 from ca_keras.data import notices
 from ca_keras.errors import InputError
+from ca_keras.recognition.decision import percent
 
 _BUILDING = (
     "backbone",
@@ -31,6 +32,7 @@ _BUILDING = (
     "scenes",
 )
 _FINDINGS_PRINTED = 5
+_DRIFTED = 3  # The exit status. 1 is for an error, and 2 for a mistake in the flags.
 
 
 def _define_with_data(values: Flags) -> None:
@@ -91,11 +93,29 @@ def _define_calibrate(values: Flags) -> None:
     flags.DEFINE_bool("scene", False, text, values)
     text = "The share of accepted answers that must be right. Default: as last time, or 0.95."
     flags.DEFINE_float("precision", None, text, flag_values=values)
+    text = (
+        "The share of enrolled products' photos whose choices must hold the truth. Default: as "
+        "last time, or the highest up to 0.99 that takes three choices or fewer."
+    )
+    flags.DEFINE_float("recall", None, text, flag_values=values)
+    text = (
+        "The share of traffic that is not enrolled, or 0 for a complete range. Default: as last "
+        "time, or their share of the photos, or 0.1 if those show none."
+    )
+    flags.DEFINE_float("strangers", None, text, flag_values=values)
 
 
 def _define_audit(values: Flags) -> None:
     catalog_basics.define(values)
     text = "The page of findings. By default audit.html in the catalogue's folder."
+    flags.DEFINE_string("report", None, text, values)
+
+
+def _define_review(values: Flags) -> None:
+    catalog_basics.define(values)
+    require(values, "data", "Unlabelled photos from service: a folder, or a manifest of paths.")
+    flags.DEFINE_bool("scene", False, "Reviews the items that it finds in whole photos.", values)
+    text = "The page of work. By default review.html in the catalogue's folder."
     flags.DEFINE_string("report", None, text, values)
 
 
@@ -135,7 +155,9 @@ def _build(values: Flags, _: list[str]) -> Result:
     if examples is None and not texts["names"]:
         raise InputError(f"{values.data} has no column path, to name the photos. Add it.")
     options = {name: getattr(values, name) for name in _BUILDING}
-    return size(ca.Catalog.build(examples, values.catalog, **texts, **options, origin=_origin(values)))
+    return size(
+        ca.Catalog.build(examples, values.catalog, **texts, **options, origin=_origin(values))
+    )
 
 
 def _add(values: Flags, _: list[str]) -> Result:
@@ -155,12 +177,27 @@ def _refit(values: Flags, _: list[str]) -> Result:
 def _calibrate(values: Flags, _: list[str]) -> Result:
     catalog, has_data = ca.Catalog(values.catalog), values.data or values.dataset
     examples = data_flags.read(values, values.data) if has_data else None
-    options = {"skip_unreadable": values.skip_unreadable, "scene": values.scene}
+    given = "recall", "strangers", "skip_unreadable", "scene"
+    options = {name: getattr(values, name) for name in given}
     found = catalog.calibrate(examples, values.precision, **options)
-    lines = [catalog_basics.spelled(found, values.scene)]
+    lines = [catalog_basics.spelled(found, values.scene), *_curve(found)]
     if "scenes" in found:
-        lines.append(catalog_basics.spelled(found["scenes"], True))
+        lines += [catalog_basics.spelled(found["scenes"], True), *_curve(found["scenes"])]
     return Result(found, lines)
+
+
+def _curve(calibration: dict[str, Any]) -> list[str]:
+    rows = (
+        (
+            percent(own["precision"]),
+            f"{own['coverage']:.1%}" if own["coverage"] else "cannot be shown",
+        )
+        for own in calibration["curve"]
+    )
+    return [
+        f"  {precision:>9}  {coverage}"
+        for precision, coverage in [("precision", "coverage"), *rows]
+    ]
 
 
 def _audit(values: Flags, _: list[str]) -> Result:
@@ -182,6 +219,24 @@ def _audit(values: Flags, _: list[str]) -> Result:
     return Result({**found, "report": page}, [*lines, f"Pictures and remedies: {page}"])
 
 
+def _review(values: Flags, _: list[str]) -> Result:
+    from ca_keras.catalog.review import verdict
+
+    page = values.report or str(Path(values.catalog) / database.REVIEW_PAGE)
+    files.require_no_input(page, "--report", [values.data], kind=".html")
+    found = ca.Catalog(values.catalog).review(values.data, report=page, scene=values.scene)
+    lines = [
+        "Of {0} photos: {accept} accept, {choose} choose, {retake} retake.".format(
+            found["photos"], **found["decisions"]
+        ),
+        f"{len(found['missing'])} groups may show products that are not enrolled, and "
+        f"{len(found['uncertain'])} photos are worth confirming.",
+        *verdict(found["drift"]),
+        f"Answer them here: {page}",
+    ]
+    return Result({**found, "report": page}, lines, _DRIFTED if found["drift"]["drifted"] else 0)
+
+
 def _evaluate(values: Flags, _: list[str]) -> Result:
     from ca_keras.meta.scoring import spell
 
@@ -198,6 +253,8 @@ def _evaluate(values: Flags, _: list[str]) -> Result:
         f"{found['photos']} photos), shortlist recall {found['shortlist_recall']:.1%}",
         f"{found['known']:.1%} of them are called known",
         _accepted(found),
+        "{recall:.1%} have their product among the choices, of which there are {mean_choices:.2f} "
+        "on average, and {retaken:.1%} are to be taken again".format(**found),
         f"stage one alone {found['first_stage']:.1%}, "
         f"matching on its features {found['baseline_matching']:.1%}",
         f"baselines on raw features: classifier {found['baseline_classifier']:.1%}, "
@@ -239,3 +296,4 @@ REFIT = Command(_define_refit, _refit)
 CALIBRATE = Command(_define_calibrate, _calibrate)
 AUDIT = Command(_define_audit, _audit)
 EVALUATE = Command(_define_evaluate, _evaluate)
+REVIEW = Command(_define_review, _review)

@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 from absl import flags
 
 import ca_keras
-from ca_keras import files
-from ca_keras.cli import help_page
+from ca_keras import files, progress
+from ca_keras.cli import compiled, help_page
 from ca_keras.cli.command import Command
 from ca_keras.errors import InputError, log
 
@@ -42,16 +42,18 @@ COMMANDS = {
     "catalog rename": "Renames the product OLD to NEW, or merges it into NEW.",
     "catalog move": "Gives photos to another PRODUCT.",
     "catalog undo": "Takes the last edit back.",
-    "catalog calibrate": "Sets the bar for accepting an answer, from held-back photos.",
+    "catalog calibrate": "Sets the bars for accept, choose and retake, from held-back photos.",
     "catalog audit": "Finds wrong labels, duplicates, and products that need more photos.",
+    "catalog review": "Turns photos from service into a page of work, and warns of drift.",
     "catalog refit": "Trains the recogniser again from the stored embeddings.",
     "catalog list": "Lists the products.",
     "catalog evaluate": "Scores labelled photos, beside two baselines.",
 }
-_NETWORKS = {f"catalog {n}" for n in ("build", "add", "refit", "evaluate", "calibrate", "audit")}
+_NETWORKS = {f"catalog {n}" for n in "build add refit evaluate calibrate audit review".split()}  # noqa: SIM905
 # The commands that say which device they use.
 _LONG = {"demo", "train", "evaluate", "compare", "adapt", "export", "embed", "devices"}
 _LONG |= _NETWORKS - {"catalog audit"}
+_COMPILING = {"demo", "train", "evaluate", "compare", "adapt"}
 _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
 
@@ -62,6 +64,8 @@ def main() -> NoReturn:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if platform.machine() in ("x86_64", "AMD64"):  # TensorFlow leaves it off on many of these.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if _COMPILING.intersection(sys.argv[1:2]):
+        compiled.keep_programs()
     for stream in (sys.stdout, sys.stderr):  # A file name may hold what no encoding can show.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log.addHandler(logging.StreamHandler())
@@ -101,12 +105,16 @@ def run(arguments: list[str]) -> int:
         operands = values([name, *arguments[len(name.split()) :]])[1:]
         if operands and not command.operands:
             raise InputError(f"{name} takes only flags, not {operands[0]!r}. See --help.")
-        if name in _LONG:
-            from ca_keras import devices  # Only now, since it imports TensorFlow.
-
-            devices.announce(uses_all="strategy" in values and values.strategy != "default")
         # Outputs name their own disks, so what else runs out of room is a temporary file.
-        with contextlib.redirect_stdout(sys.stderr), files.needing_room(tempfile.gettempdir()):
+        with (
+            contextlib.redirect_stdout(sys.stderr),
+            files.needing_room(tempfile.gettempdir()),
+            progress.doing(f"Working on {name}"),
+        ):
+            if name in _LONG:
+                with progress.doing("Loading TensorFlow"):
+                    from ca_keras import devices
+                devices.announce(uses_all="strategy" in values and values.strategy != "default")
             result = command.run(values, operands)
         for piece in (
             _json_pieces(result.data) if values.json else (f"{line}\n" for line in result.lines)

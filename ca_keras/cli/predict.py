@@ -31,8 +31,18 @@ UNCALIBRATED_SCENES = (
     "--scene on whole photos that you held back, before any export."
 )
 _BOX = "xmin", "ymin", "xmax", "ymax"
+_FIRST = "valid", "known", "confidence", "accept", "matches", "decision", "choices"
 # These have columns of their own form. Any other key gets one by its name.
-_SET_OUT = {"input", "labels", "scores", "value", "neighbours", "error", "details"}
+_SET_OUT = {
+    "input",
+    "labels",
+    "scores",
+    "value",
+    "neighbours",
+    "error",
+    "details",
+    "choice_details",
+}
 
 
 def _define(values: Flags) -> None:
@@ -69,6 +79,8 @@ def _run(values: Flags, inputs: list[str]) -> Result:
         raise InputError(f"There is nothing to predict in {some(inputs)}.")
     if values["top_k"].present and "value" in first:
         log.warning("--top_k has no effect: the model predicts numbers.")
+    if values["top_k"].present and "decision" in first and not (values.json or values.csv):
+        log.warning("A catalogue prints its choices. For --top_k labels, add --json or --csv.")
     tally = _Tally(UNCALIBRATED_SCENES if values.scene else UNCALIBRATED)
     rows = tally.counting(itertools.chain([first], found))
     status = functools.partial(tally.finish, is_reported=values.json)
@@ -115,11 +127,11 @@ def as_line(row: Row) -> str:
         answer = f"cannot be read ({_reason(row)})"
     elif "value" in row:
         answer = ", ".join(f"{value:.6g}" for value in row["value"])
+    elif "decision" in row:
+        answer = "".join(_decision(row))
     else:
         pairs = zip(row["labels"], row["scores"], strict=True)
         answer = ", ".join(f"{label} {score:.1%}" for label, score in pairs)
-        answer = answer if row.get("known", True) else f"unknown (nearest: {answer})"
-        answer += "".join(_decision(row))
     return f"{row['input']}: {answer}"
 
 
@@ -147,15 +159,23 @@ def _by_item(scenes: Iterator[Row]) -> Iterator[Row]:
 
 
 def _decision(row: Row) -> Iterator[str]:
-    """What a catalogue adds to its labels."""
-    if "confidence" in row:
-        decision = "accept" if row["accept"] else "ask a person"
-        decision += "" if row["calibrated"] else " (not calibrated)"
-        yield f"; {decision}, {row['confidence']:.1%} confident"
+    """A catalogue's answer: the products to act on, and the confidence in the first."""
+    details = row.get("choice_details") or [row.get("details", {})]
+    products = list(map(_described, row["choices"], itertools.chain(details, itertools.repeat({}))))
+    if row["decision"] == "retake":
+        yield "retake, since it shows nothing that is enrolled"
+    else:
+        yield products[0] if row["decision"] == "accept" else " or ".join(products)
+        yield f"; {row['decision']}" + " (not calibrated)" * (not row["calibrated"])
+        yield f", {row['confidence']:.1%} confident" if "confidence" in row else ""
     if "matches" in row:
         yield "; matches" if row["matches"] else "; does not match"
-    yield from (f"; {key}: {text}" for key, text in row.get("details", {}).items() if text)
     yield from (f"\n  {_neighbour(photo)}" for photo in row.get("neighbours", ()))
+
+
+def _described(label: object, details: Row) -> str:
+    texts = ", ".join(f"{key}: {text}" for key, text in details.items() if text)
+    return f"{label} ({texts})" if texts else str(label)
 
 
 def _neighbour(photo: Row) -> str:
@@ -189,7 +209,7 @@ def _write_csv(rows: Iterator[Row], path: str) -> int:
 def _cells(row: Row) -> dict[str, object]:
     is_file_name = os.path.splitext(row["input"])[1][1:2].isalpha()
     cells: dict[str, object] = {"input": spreadsheets.as_text(row["input"], is_file_name)}
-    first = [key for key in ("valid", "known", "confidence", "accept", "matches") if key in row]
+    first = [key for key in _FIRST if key in row]
     cells |= {key: _cell(row[key]) for key in (*first, *row) if key not in _SET_OUT}
     for rank, label in enumerate(row.get("labels", ()), 1):
         cells[f"label_{rank}"] = spreadsheets.as_text(label)

@@ -273,7 +273,8 @@ class Examples:
             return self
         if not allowed or len(problems) == len(self):
             raise images.unreadable_error(files, problems)
-        log.warning("Skipped %d unreadable images of %d.", len(problems), len(self))
+        named = some(f"{images.describe(files[row], row)} ({why})" for row, why in problems.items())
+        log.warning("Skipped %d unreadable images of %d: %s.", len(problems), len(self), named)
         return self.take(np.setdiff1d(np.arange(len(self)), list(problems)))
 
     def fingerprint(self, with_inputs: bool = True) -> dict[str, Any]:

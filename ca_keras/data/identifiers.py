@@ -18,7 +18,7 @@ _DAY_COUNT = re.compile(r"[45]\d{4}")  # A spreadsheet stores a date as the days
 _OF_DAYS = re.compile("(^|_)(date|before|until|since|expir)")
 _OF_DATES = re.compile(f"{_OF_DAYS.pattern}|date|day|time|month|_(at|on)$")
 _OF_BARCODES = re.compile("barcode|upc|ean|gtin")
-_DIGITS = re.compile(r"\d+")
+_DIGITS, _FORMULA = re.compile(r"\d+"), re.compile(r"'*[-=+@].*", re.DOTALL)
 _ROUNDED = re.compile(r"\d{6}0{6,}|\d{15}0+")
 
 
@@ -26,7 +26,7 @@ def as_typed(cell: str) -> str:
     """A cell without what only marks it as text, as in `'007` and `="007"`."""
     if cell.startswith('="') and cell.endswith('"'):
         return cell[2:-1]
-    forms = (*_NEVER_TYPED.values(), _DATE, _DIGITS)
+    forms = (*_NEVER_TYPED.values(), _DATE, _DIGITS, _FORMULA)
     is_marked = cell.startswith("'") and any(form.fullmatch(cell, 1) for form in forms)
     return cell[1:] if is_marked else cell
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ca_keras.data import boxes, encoded
 from ca_keras.data.examples import Examples
-from ca_keras.data.sheets import Sheet, are_meant_as_numbers, key
+from ca_keras.data.sheets import Sheet, are_meant_as_numbers, key, read_sheet
 from ca_keras.data.split_names import PARTS, part_named
 from ca_keras.errors import InputError, log, some
 
@@ -69,6 +69,13 @@ def read_details(sheet: Sheet, columns: Sequence[str]) -> dict[str, dict[str, st
                         f"{cell!r} on line {line}. Correct or empty one of them."
                     )
     return found
+
+
+def listed_in(manifest: Path) -> list[str]:
+    """The photos of a manifest whose labels are not needed."""
+    sheet = read_sheet(manifest, ["path"])
+    sheet.name_unused(["path", *boxes.columns(sheet)])
+    return listed_files(sheet)
 
 
 def listed_files(sheet: Sheet) -> list[str]:

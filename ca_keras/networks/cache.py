@@ -5,10 +5,10 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
+from ca_keras import files
 from ca_keras.errors import log
 
 _WAIT_SECONDS = 60
@@ -34,7 +34,7 @@ class Cache:
     """
 
     def __init__(self, weights: str, probe: np.ndarray, tolerance: float = ROUNDING) -> None:
-        self._path = _folder() / f"features-2-{weights}.sqlite"
+        self._path = files.cache_folder() / f"features-2-{weights}.sqlite"
         self._sql: sqlite3.Connection | None = None
         self._network, self._has_failed = -1, False
         with self._forgiving():
@@ -96,7 +96,7 @@ def erase(digests: Iterable[bytes]) -> None:
     """
     query = "DELETE FROM outputs WHERE network IN (SELECT id FROM networks) AND photo = ?"
     photos = [(digest,) for digest in digests]
-    for path in _folder().glob("features-*.sqlite"):
+    for path in files.cache_folder().glob("features-*.sqlite"):
         try:
             with contextlib.closing(sqlite3.connect(path, _WAIT_SECONDS)) as sql:
                 sql.execute("PRAGMA secure_delete = ON")
@@ -111,12 +111,8 @@ def erase(digests: Iterable[bytes]) -> None:
 
 def erase_all(name: str) -> None:
     """Deletes the caches of the networks whose names start like this."""
-    for path in _folder().glob(f"features-2-{name}*"):
+    for path in files.cache_folder().glob(f"features-2-{name}*"):
         path.unlink(missing_ok=True)
-
-
-def _folder() -> Path:
-    return Path(os.environ.get("CA_KERAS_CACHE") or Path.home() / ".cache" / "ca_keras")
 
 
 def _number_of(sql: sqlite3.Connection, probe: np.ndarray, tolerance: float) -> int:

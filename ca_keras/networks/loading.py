@@ -8,12 +8,13 @@ from typing import Any
 
 import keras
 
-from ca_keras import files
+from ca_keras import files, progress
 from ca_keras.errors import InputError
 
 _FAULTS = TypeError, ValueError, LookupError, AttributeError, OSError, ImportError
 
 
+@progress.doing("Loading a network")
 def load(path: files.PathLike) -> keras.Model:
     """Reads a `.keras` file in safe mode."""
     with files.existing(path, "The model").open("rb") as file:

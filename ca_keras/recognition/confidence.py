@@ -14,13 +14,21 @@ from ca_keras.recognition.support import Candidates
 
 # The usual spread of each feature that is fitted. `features` explains them.
 _SPREADS = {"odds": 3.0, "best": 0.1, "patches": 3.0, "patch_lead": 3.0, "in_span": 0.05}
-# The last three add nothing to those, and count only where a stored catalogue gives them a weight.
-FEATURES = (*_SPREADS, "lead", "prominence", "nearest")
-_MOST_ODDS, _STEEPNESS = 10.0, 20.0
+_SPREADS |= {"tuned": 0.1, "tuned_lead": 0.1}
+# The next three add nothing to those, and count only where a stored catalogue gives them a weight.
+# The last, the cosine with the nearest picture of nothing, serves `likeness` alone.
+FEATURES = (*_SPREADS, "lead", "prominence", "nearest", "blank")
+_MOST_ODDS, _STEEPNESS, _RETAKE_STEEPNESS, _CERTAIN = 10.0, 20.0, 50.0, 20.0
+_NEWTON_STEPS = 16
 _SCORES_OF_STRANGERS, _FAMILIAR_SLOPE = (0.25, 0.45), 5.0
 
 
-def features(candidates: Candidates, terms: Mapping[str, Any], logits: tf.Tensor) -> tf.Tensor:
+def features(
+    candidates: Candidates,
+    terms: Mapping[str, Any],
+    logits: tf.Tensor,
+    blank: tf.Tensor | float = 0.0,
+) -> tf.Tensor:
     """`[photos, FEATURES]` that speak for the candidate with the highest logit."""
     is_first = tf.one_hot(tf.math.top_k(logits).indices[:, 0], logits.shape[1])
 
@@ -31,7 +39,7 @@ def features(candidates: Candidates, terms: Mapping[str, Any], logits: tf.Tensor
         return tf.where(is_first > 0, -1e4, values)
 
     score, leading = own(candidates.scores), candidates.leading
-    patches = terms.get("patches", tf.zeros_like(logits))
+    patches, tuned = (terms.get(name, tf.zeros_like(logits)) for name in ("patches", "tuned"))
     found = {
         "odds": tf.minimum(own(logits) - tf.reduce_logsumexp(others(logits), 1), _MOST_ODDS),
         "best": leading[:, 0],
@@ -41,6 +49,9 @@ def features(candidates: Candidates, terms: Mapping[str, Any], logits: tf.Tensor
         "patches": own(patches),
         "patch_lead": own(patches) - tf.nn.relu(tf.reduce_max(others(patches), axis=1)),
         "in_span": own(candidates.neutral(candidates.in_span)),
+        "tuned": own(tuned),
+        "tuned_lead": own(tuned) - tf.nn.relu(tf.reduce_max(others(tuned), axis=1)),
+        "blank": blank + tf.zeros_like(score),
     }
     return tf.stack([found[name] for name in FEATURES], axis=1)
 
@@ -53,6 +64,43 @@ def familiarity(values: tf.Tensor) -> tf.Tensor:
     """
     best = values[:, FEATURES.index("best")]
     return _FAMILIAR_SLOPE * (best - tf.clip_by_value(best, *_SCORES_OF_STRANGERS))
+
+
+def likeness(values: Any) -> Any:
+    """From `[photos, FEATURES]`, how much each photo is like a product, and unlike a blank."""
+    return values[:, FEATURES.index("best")] - values[:, FEATURES.index("blank")] / 2
+
+
+def of_a_product(values: np.ndarray | tf.Tensor, least_likeness: float | tf.Tensor) -> tf.Tensor:
+    """The chance that each photo is not one of nothing, on which the two regressions are silent."""
+    return tf.sigmoid(_RETAKE_STEEPNESS * (likeness(values) - least_likeness))
+
+
+def biased(chances: np.ndarray | tf.Tensor, biases: np.ndarray | tf.Tensor) -> Any:
+    """The chances with their odds times e to the power of the biases."""
+    raised = chances * np.e**biases
+    return raised / (raised + 1 - chances)
+
+
+def product_biases(
+    chances: np.ndarray, picks: np.ndarray, outcomes: Outcomes, products: int
+) -> np.ndarray:
+    """For each product, how much more often than these chances say it was rightly picked.
+
+    Some products draw their twins and strangers, and most do not. Each bias has a normal prior.
+    """
+    biases, weights = np.zeros(products), outcomes.importance
+    for _ in range(_NEWTON_STEPS):
+        now = biased(chances, biases[picks])
+        slope = np.bincount(picks, weights * (outcomes.is_right - now), products) - biases
+        curvature = np.bincount(picks, weights * now * (1 - now), products) + 1
+        biases += np.clip(slope / curvature, -0.5, 0.5)
+    return biases
+
+
+def logits(matrix: tf.Variable, values: tf.Tensor) -> list[tf.Tensor]:
+    """Those of "known" and of "right", by a `Confidence.matrix`."""
+    return tf.unstack(tf.reduce_sum(values[:, None] * matrix[:, :-1], 2) + matrix[:, -1], 2, 1)
 
 
 class Outcomes(NamedTuple):
@@ -84,6 +132,16 @@ class Confidence:
         """It believes the shortlist's odds, and knows the photos whose best score reaches this."""
         bias = -_STEEPNESS * least_score
         return cls({"known/best": _STEEPNESS, "known/bias": bias, "right/odds": 1})
+
+    def without_strangers(self) -> Confidence:
+        """The same where every product is enrolled."""
+        right = {name: own for name, own in self.weights.items() if name.startswith("right/")}
+        return Confidence(right | {"known/bias": _CERTAIN})
+
+    def matrix(self) -> np.ndarray:
+        """`[2, FEATURES + 1]`: the weights of "known" and of "right", each with its bias last."""
+        rows = ([f"{model}/{name}" for name in (*FEATURES, "bias")] for model in ("known", "right"))
+        return np.array([[self.weights.get(name, 0) for name in row] for row in rows], np.float32)
 
     def logit(self, model: str, values: np.ndarray | tf.Tensor) -> tf.Tensor:
         """The logit of "known" or of "right", for `[photos, FEATURES]`."""

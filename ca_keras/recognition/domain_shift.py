@@ -47,6 +47,15 @@ class DomainShift(NamedTuple):
         """The shift that a fit allows for."""
         return cls(**own) if (own := weights.of_part(fit, "domain_shift")) else None
 
+    def of_contexts(self, contexts: Iterable[str]) -> np.ndarray:
+        """Each context's domain, or -1 for one that is not used."""
+        known = dict(zip(self.contexts.tolist(), self.domains.tolist(), strict=True))
+        return np.array([known.get(context, -1) for context in contexts], int)
+
+    def looks(self, features: np.ndarray) -> np.ndarray:
+        """Whether photos look like those of domain 1."""
+        return features @ self.classifier[:-1] + self.classifier[-1] > 0
+
     @classmethod
     def find(cls, enrolled: Enrolled) -> DomainShift | None:
         """The shift among these photos. None if there are not two contexts to compare."""
@@ -81,11 +90,9 @@ def in_domains(enrolled: Enrolled, shift: DomainShift | None) -> Enrolled:
     """
     if shift is None:
         return enrolled
-    known = dict(zip(shift.contexts.tolist(), shift.domains.tolist(), strict=True))
-    domains = np.array([known.get(context, -1) for context in enrolled.contexts])
-    slopes, bias = shift.classifier[:-1], shift.classifier[-1]
+    domains = shift.of_contexts(enrolled.contexts)
     for row in np.flatnonzero(domains < 0):
-        domains[row] = enrolled.gallery.vectors[row] @ slopes + bias > 0
+        domains[row] = shift.looks(enrolled.gallery.vectors[row])
     return enrolled._replace(gallery=enrolled.gallery.with_domains(domains))
 
 

@@ -20,12 +20,14 @@ class Index(NamedTuple):
         metric: That metric.
         names: Their embedded names, if there are any.
         unpictured: How many products without a photo follow those of the gallery.
+        class_vectors: What `photo_evidence.class_vectors` gives, if that is solved already.
     """
 
     gallery: Gallery
     metric: Metric
     names: Names | None
     unpictured: int = 0
+    class_vectors: np.ndarray | None = None
 
 
 class Queries(NamedTuple):
@@ -52,7 +54,7 @@ class Source:
     """Scores every product for a photo. Cross-validation finds out how much that is worth.
 
     A subclass is made from an `Index` whenever a catalogue is opened, and for each fold. It keeps
-    large arrays with `metric.variable`, and uses only TensorFlow's ops when it is called.
+    large arrays in `tables`, and uses only TensorFlow's ops when it is called.
     """
 
     def __init__(self, index: Index) -> None:

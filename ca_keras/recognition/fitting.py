@@ -9,6 +9,7 @@ from ca_keras.recognition import (
     fusion,
     matching_network,
     network_training,
+    photo_evidence,
     regression,
     shortlist_fitting,
     tuned_metric,
@@ -19,10 +20,12 @@ from ca_keras.recognition.domain_shift import FEWEST_PRODUCTS, DomainShift, in_d
 from ca_keras.recognition.evidence import SHARPNESS
 from ca_keras.recognition.gallery import Enrolled, needs_copies
 from ca_keras.recognition.matching_network import MatchingNetwork
-from ca_keras.recognition.metric import Metric
+from ca_keras.recognition.metric import MOST_FITTED, Metric
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.weights import Fit, as_part
 
+LARGE = 10_000
+"""From so many photos on, the head is solved when it is fitted, and no longer at each opening."""
 _FEWEST_SHORTLISTS = 60
 _UNFITTED_LEAST_SCORE, _LEAST_SCORE_OF_A_NAME = 0.9, 0.2
 # Folds repeat their photos, and only resemble real use. So they count as no more than this.
@@ -70,9 +73,13 @@ def fit(enrolled: Enrolled, options: Options) -> Fit:
             max(fused["shortlist"], SHARPNESS / 2) * found["metric/shares"][enrolled.tuned.part]
         )
         fused |= {"tuned": weight, "untuned": -weight}
+    metric = cross_validation.fitted_metric(gallery, found, enrolled.copies)
+    if len(gallery.products) >= LARGE:
+        sample = gallery.mapped(metric, gallery.sample_mask(MOST_FITTED))
+        found |= as_part("head", photo_evidence.solved_head(sample, str(found["shortlist/head"])))
     return {
         **found,
-        **cross_validation.fitted_metric(gallery, found, enrolled.copies).weights(),
+        **metric.weights(),
         **matching_network.weights_of(network),
         **as_part("fusion", fused),
         **as_part("confidence", model.weights),

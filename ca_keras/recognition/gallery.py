@@ -15,12 +15,22 @@ from ca_keras.data import encoded
 _CHUNK, _FEWEST_IN_SEVERAL_SCENES, _FEWEST_SPARE = 4096, 20, 30
 
 
+class Rearranged:
+    """The rows of a large array in another order, which are read only when they are asked for."""
+
+    def __init__(self, table: np.ndarray, rows: np.ndarray) -> None:
+        self.table, self.rows, self.shape = table, rows, (len(rows), *table.shape[1:])
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        return np.asarray(self.table[self.rows[rows]])
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gallery:
     """Embeddings in the order of their products, then of their domains, then of their enrolment.
 
     Attributes:
-        vectors: `[photos, features]`.
+        vectors: `[photos, features]`. Those of a large catalogue that answers are `Rearranged`.
         products: `int [photos]`, rising from 0 without gaps.
         widths: How many of the features each joined backbone gave.
         origins: `int [photos]`, each photo's row in the arrays of `Enrolled`.

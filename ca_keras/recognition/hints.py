@@ -19,7 +19,7 @@ class Hints(NamedTuple):
     listed: tf.Tensor
 
     @classmethod
-    def none(cls, photos: tf.Tensor, products: int) -> Hints:
+    def none(cls, photos: tf.Tensor, products: tf.Tensor | int) -> Hints:
         """Each of so many photos is an item of its own, and may be any product."""
         return cls(tf.range(photos), tf.ones([photos, products], tf.bool))
 

@@ -13,6 +13,7 @@ from ca_keras.context import erasing
 from ca_keras.recognition import weights
 from ca_keras.recognition.domain_shift import DomainShift
 from ca_keras.recognition.gallery import Copies, Gallery, blocks
+from ca_keras.recognition.tables import variable
 
 MOST_FITTED = 30_000
 SHRINKAGE = 0.3
@@ -90,9 +91,3 @@ class Metric:
     @functools.cached_property
     def _variables(self) -> list[tf.Variable]:
         return [variable(matrix, "metric") for matrix in self.matrices]
-
-
-def variable(value: np.ndarray, name: str) -> tf.Variable:
-    """A frozen variable. As a constant it would count against a graph's limit of 2 GB."""
-    with tf.init_scope():
-        return tf.Variable(value, trainable=False, name=name)

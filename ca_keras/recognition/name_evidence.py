@@ -3,10 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.recognition import regression
+from ca_keras.recognition import regression, tables
 from ca_keras.recognition.evidence import SHARPNESS, Index, Queries, Source
 from ca_keras.recognition.gallery import blocks, unit
-from ca_keras.recognition.metric import variable
 
 # Names repeat much of what the photos say, so beside those they count for less than alone.
 _BESIDE_PHOTOS = 0.5
@@ -24,7 +23,8 @@ class NameEvidence(Source):
 
     def __init__(self, index: Index) -> None:
         super().__init__(index)
-        self._vectors, self._unpictured = None, index.unpictured
+        self._vectors = None
+        self._sizes = tables.table(np.array([self.products, index.unpictured], np.int32), "named")
         if index.names is not None:
             vectors, has_centre = (
                 index.names.vectors.astype("f4"),
@@ -33,17 +33,17 @@ class NameEvidence(Source):
             is_named = vectors.any(axis=1, keepdims=True)
             shared = vectors.sum(axis=0) / max(is_named.sum(), 1)
             vectors -= is_named * shared * (1 if has_centre else 1 - _KEPT_WITHOUT_CENTRE)
-            self._vectors = variable(unit(vectors), "name_vectors")
+            self._vectors = tables.table(unit(vectors), "name_vectors")
             self._columns = blocks(index.gallery.widths)[index.names.part]
             self._centre = index.metric.centre[self._columns] * has_centre
 
     def __call__(self, queries: Queries) -> tf.Tensor:
-        return self.of_all(queries)[:, : self.products]
+        return self.of_all(queries)[:, : self._sizes[0]]
 
     def of_all(self, queries: Queries) -> tf.Tensor:
         """The same, with the products that have no photo."""
         if self._vectors is None:
-            return tf.zeros([tf.shape(queries.features)[0], self.products + self._unpictured])
+            return tf.zeros([tf.shape(queries.features)[0], tf.reduce_sum(self._sizes)])
         features = queries.features[:, self._columns] - self._centre
         return tf.matmul(features, self._vectors, transpose_b=True)
 
@@ -55,7 +55,7 @@ class NameEvidence(Source):
         Names alone decide between the two kinds, and the further a product stands out by its
         `photos`, the more it takes to beat it. That counts for more if its own name has no weight.
         """
-        others, own = tf.split(self.of_all(queries), [self.products, self._unpictured], axis=1)
+        others, own = tf.split(self.of_all(queries), self._sizes, axis=1, num=2)
         if not self.products:
             return _ALONE * own
         is_worth = weight >= _LEAST_WORTH or self.products < _FEWEST_PICTURED

@@ -4,10 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import algebra
+from ca_keras.recognition import tables, weights
 from ca_keras.recognition.domain_balance import Balance, DomainScores, balanced
 from ca_keras.recognition.evidence import Index, Queries, Source
 from ca_keras.recognition.gallery import Gallery, blocks
-from ca_keras.recognition.metric import MOST_FITTED, variable
+from ca_keras.recognition.metric import MOST_FITTED, Metric
 
 HEADS = ("cosine", "linear")
 _RIDGE = 5.0  # Times the mean eigenvalue.
@@ -21,16 +22,11 @@ class PhotoEvidence(Source):
     """
 
     def __init__(self, index: Index, head: str, balance: Balance) -> None:
-        gallery, self._balance = index.gallery, balance
-        vectors, columns = gallery.means_by_domain(), blocks(gallery.widths)
-        sample = gallery.take(gallery.sample_mask(MOST_FITTED))
-        maps = [_linear(sample, block) if head == "linear" else None for block in columns]
-        rows = vectors.reshape(-1, vectors.shape[-1])
-        for some in np.array_split(rows, 1 + len(rows) // 8192):
-            parts = zip((some[:, block] for block in columns), maps, strict=True)
-            some[:] = index.metric.joined([x if own is None else x @ own for x, own in parts])
-        self._vectors = [variable(own, "class_vectors") for own in vectors]
-        self._counts = variable(gallery.counts_by_domain, "domain_counts")
+        gallery, vectors, self._balance = index.gallery, index.class_vectors, balance
+        if vectors is None:
+            vectors = class_vectors(gallery, index.metric, solved_head(gallery, head))
+        self._vectors = [tables.table(own, f"class_vectors_{n}") for n, own in enumerate(vectors)]
+        self._has_photos = tables.table(gallery.counts_by_domain > 0, "has_photos", free=1)
 
     def __call__(self, queries: Queries) -> tf.Tensor:
         scores = self.by_domain(queries)
@@ -40,7 +36,7 @@ class PhotoEvidence(Source):
     def by_domain(self, queries: Queries) -> DomainScores:
         """The scores before they are balanced. With one domain, near and far are the same."""
         scores = [tf.matmul(queries.vectors, own, transpose_b=True) for own in self._vectors]
-        has = tf.unstack(self._counts > 0)
+        has = tf.unstack(self._has_photos)
         is_first = tf.equal(queries.domains, 0)[:, None]
         pairs = (
             (scores[0], scores[-1]),
@@ -49,6 +45,24 @@ class PhotoEvidence(Source):
             (has[-1], has[0]),
         )
         return DomainScores(*(tf.where(is_first, *pair) for pair in pairs))
+
+
+def solved_head(gallery: Gallery, head: str) -> weights.Fit:
+    """The linear head's map for each joined backbone. The nearest mean has none."""
+    if head != "linear":
+        return {}
+    sample = gallery.take(gallery.sample_mask(MOST_FITTED))
+    return {str(n): _linear(sample, block) for n, block in enumerate(blocks(gallery.widths))}
+
+
+def class_vectors(gallery: Gallery, metric: Metric, maps: weights.Fit) -> np.ndarray:
+    """`[domains, products, features]`, each from its own product's photos alone."""
+    vectors, columns = gallery.means_by_domain(), blocks(gallery.widths)
+    rows = vectors.reshape(-1, vectors.shape[-1])
+    for some in np.array_split(rows, 1 + len(rows) // 8192):
+        parts = [some[:, block] for block in columns]
+        some[:] = metric.joined([x @ maps[str(n)] if maps else x for n, x in enumerate(parts)])
+    return vectors
 
 
 def _linear(sample: Gallery, block: slice) -> np.ndarray:

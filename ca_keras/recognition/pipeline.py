@@ -8,14 +8,21 @@ import numpy as np
 import tensorflow as tf
 
 from ca_keras import progress
-from ca_keras.recognition import confidence, fusion, matching_network, patch_matches, weights
+from ca_keras.recognition import (
+    confidence,
+    fusion,
+    matching_network,
+    patch_matches,
+    tables,
+    tuned_metric,
+    weights,
+)
 from ca_keras.recognition.confidence import Confidence
-from ca_keras.recognition.decision import Calibration
 from ca_keras.recognition.domain_shift import DomainShift, in_domains
 from ca_keras.recognition.evidence import SHARPNESS, Index, Queries
-from ca_keras.recognition.gallery import Enrolled
+from ca_keras.recognition.gallery import Enrolled, Gallery
 from ca_keras.recognition.hints import Hints
-from ca_keras.recognition.metric import Metric, variable
+from ca_keras.recognition.metric import Metric
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.shortlist import SHORTEST, Shortlister
 from ca_keras.recognition.support import Candidates, SupportIndex, never_empty
@@ -42,7 +49,8 @@ class Scored(NamedTuple):
     """What both stages give for each item.
 
     Attributes:
-        indices: `int [items, places]`, the listed products, best first, and then -1.
+        indices: `int [items, places]`, the listed products, best first, and then -1. There are
+            at least as many places as a shortlist has.
         scores: `[items, places]`, probabilities over as many as a shortlist holds, and then 0.
         is_first: Whether the best listed product is also the best of all.
         share: `[items]`, that product's probability if all were listed.
@@ -88,20 +96,22 @@ class Pipeline:
         self.network = matching_network.trained(fit, _used(fit), width, patches.shape[1], options)
         self.fusion = weights.of_part(fit, "fusion")
         self.confidence = Confidence(weights.of_part(fit, "confidence"))
+        blanks = fit.get("blanks/features")
+        self._blanks = (
+            np.zeros((1, width), "f4") if blanks is None else self.metric(blanks[:, :width]).numpy()
+        )
 
     @classmethod
     def of(cls, enrolled: Enrolled, fit: weights.Fit, options: Options) -> Pipeline:
-        """The pipeline of a whole catalogue. It takes over the arrays, and lets each go early."""
+        """The pipeline of a whole catalogue. It takes over the arrays."""
         enrolled, metric = in_domains(enrolled, DomainShift.of(fit)), Metric.of(fit)
-        kept = enrolled.patches if "patches" in _used(fit) else enrolled.patches[:, :0]
-        gallery, names = enrolled.gallery, enrolled.names
-        patches, tuned = variable(never_empty(kept), "patches"), None
-        if enrolled.tuned and fit.get("fusion/tuned") and len(enrolled.tuned.photos):
-            tuned = TunedPhotos(enrolled.tuned, gallery.widths, fit)
-        unpictured = len(enrolled.labels[len(gallery.counts) :])
-        del enrolled, kept
-        gallery = gallery.mapped(metric)
-        return cls(Index(gallery, metric, names, unpictured), patches, fit, options, tuned)
+        gallery, given, tuned = enrolled.gallery.mapped(metric), enrolled.tuned, None
+        if given and len(given.photos) and (own := tuned_metric.metric_of(fit)):
+            photos = Gallery.of(given.photos, np.zeros(len(given.photos), int)).mapped(own)
+            tuned = TunedPhotos(photos.vectors, given.part, gallery.widths, fit)
+        patches = enrolled.patches if reads_patches(fit) else enrolled.patches[:, :0]
+        index = Index(gallery, metric, enrolled.names, len(enrolled.labels[len(gallery.counts) :]))
+        return cls(index, tables.table(never_empty(patches), "patches"), fit, options, tuned)
 
     def queries(
         self, features: tf.Tensor, patches: tf.Tensor, hidden: np.ndarray | None = None
@@ -142,36 +152,17 @@ class Pipeline:
         by_network = {name: terms[name] for name in (*self.network, "tuned") if name in terms}
         by_network = by_network or {"": candidates.cosines()[..., 0]}
         alone = hints.joined(fusion.logits(by_network, {"": 1, **self.fusion}))
+        blank = tf.reduce_max(tf.matmul(queries.vectors, self._blanks, transpose_b=True), axis=1)
+        features = confidence.features(candidates, terms, hints.spread(logits), blank)
         return Scored(
             indices=indices,
             scores=scores,
             is_first=tf.equal(_best(products, logits), indices[:, 0]),
             share=tf.reduce_sum(is_best_listed * tf.nn.softmax(logits), axis=1),
-            features=hints.joined(confidence.features(candidates, terms, hints.spread(logits))),
+            features=hints.joined(features),
             shortlist=products,
             matched=_best(products, alone),
         )
-
-    def confidence_under(self, calibration: Calibration | None) -> Confidence:
-        """That of a calibration, or else the one that cross-validation gave."""
-        return Confidence(calibration.confidence) if calibration else self.confidence
-
-    def decide(self, scored: Scored, calibration: Calibration | None) -> dict[str, tf.Tensor]:
-        """Whether each item is `known`, the `confidence` in its label, and whether to `accept`."""
-        model = self.confidence_under(calibration)
-        known, right = (model.logit(name, scored.features) for name in ("known", "right"))
-        right = tf.sigmoid(right)
-        chance = tf.where(scored.is_first, right, tf.minimum(scored.share, 1 - right))
-        chance *= tf.sigmoid(known)
-        holds = calibration is not None and not calibration.outdated
-        calibrated = tf.fill(tf.shape(known), holds)
-        bar = calibration.bar if calibration else 1.0
-        return {
-            "known": known >= model.threshold,
-            "confidence": chance,
-            "accept": calibrated & scored.is_first & (chance >= bar),
-            "calibrated": calibrated,
-        }
 
     def score_all(
         self, features: np.ndarray, patches: np.ndarray, hidden: np.ndarray | None = None
@@ -200,7 +191,12 @@ class Pipeline:
         own, order = tf.math.top_k(tf.where(values > _NEVER, own, _NEVER), count)
         shares = tf.pad(tf.nn.softmax(own[:, : self.length]), [[0, 0], [0, count - self.length]])
         indices = tf.where(own > _NEVER, tf.gather(products, order, batch_dims=1), -1)
-        return indices[:, :places], tf.where(own > _NEVER, shares, 0)[:, :places]
+        return indices, tf.where(own > _NEVER, shares, 0)
+
+
+def reads_patches(fit: weights.Fit) -> bool:
+    """Whether the enrolled photos' patches are needed."""
+    return "patches" in _used(fit)
 
 
 def _used(fit: weights.Fit) -> set[str]:

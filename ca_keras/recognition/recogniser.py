@@ -6,17 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from ca_keras.errors import InputError
 from ca_keras.networks import parts
-from ca_keras.recognition import confidence, scenes
+from ca_keras.recognition import confidence, scenes, tables
+from ca_keras.recognition.decider import Decider
 from ca_keras.recognition.decision import Calibration
 from ca_keras.recognition.evidence import Queries
 from ca_keras.recognition.finder import Finder
 from ca_keras.recognition.hints import Hints
-from ca_keras.recognition.metric import variable
 from ca_keras.recognition.pipeline import Pipeline, Scored
 from ca_keras.recognition.scenes import Answer, Scene
 
@@ -35,11 +34,20 @@ class Texts(NamedTuple):
     photos: Sequence[str]
 
 
-class Finding(NamedTuple):
-    """A catalogue's finder, and the calibration on the boxes that it finds."""
+class Networks(NamedTuple):
+    """What comes before the pipeline. Each network is loaded when it is first needed.
 
-    finder: Finder
-    calibration: Calibration | None
+    Attributes:
+        backbone: Loads the encoder.
+        finder: Loads the finder, if there is one.
+        sketch: How many patches the encoder describes, and in how many bits each.
+        digest: Stands for both networks. It is empty if the catalogue has not recorded theirs.
+    """
+
+    backbone: Callable[[], keras.Model]
+    finder: Callable[[], Finder] | None
+    sketch: tuple[int, int]
+    digest: str
 
 
 class Recogniser:
@@ -50,61 +58,96 @@ class Recogniser:
 
     def __init__(
         self,
-        backbone: keras.Model,
+        networks: Networks,
         pipeline: Pipeline,
-        calibration: Calibration | None,
+        calibrations: tuple[Calibration | None, Calibration | None],
         texts: Texts,
         source: str = "",
-        finding: Callable[[], Finding] | None = None,
     ) -> None:
-        self.backbone, self.pipeline, self.source = backbone, pipeline, source
+        self.networks, self.pipeline, self.source = networks, pipeline, source
         self.class_names, self.length = tuple(texts.labels), pipeline.length
-        self.example_shape = tuple(backbone.input_shape[1:])
-        self.calibration = calibration and calibration.summary()
-        self._calibration, self.finding = calibration, finding and functools.cache(finding)
-        self._details = _as_variable(_as_json(texts.labels, texts.details), "details")
-        self._photos = _as_variable(texts.photos, "photo_names")
-        # Traced once, however many signatures call it.
-        self._encode = tf.function(
-            lambda pixels: parts.describe_in_halves(backbone, pixels),
-            input_signature=[tf.TensorSpec([None, *self.example_shape])],
-            autograph=False,
-        )
+        self.calibration, self.scene_calibration = (own and own.summary() for own in calibrations)
+        self._decider = Decider(pipeline.confidence, calibrations[0], texts.labels)
+        self._scene_decider = Decider(pipeline.confidence, calibrations[1], texts.labels, "scene_")
+        self._labels = tables.texts(["", *texts.labels], "labels")
+        self._details = tables.texts(["", *_as_json(texts.labels, texts.details)], "details")
+        self._photos = tables.texts(["", *texts.photos], "photo_names")
+
+    @functools.cached_property
+    def backbone(self) -> keras.Model:
+        """The encoder."""
+        with tf.init_scope():
+            return self.networks.backbone()
+
+    @functools.cached_property
+    def finder(self) -> Finder:
+        """What draws boxes in a scene."""
+        if self.networks.finder is None:
+            raise InputError(NO_FINDER)
+        return self.networks.finder()
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        """The shape of one decoded photo."""
+        return tuple(self.backbone.input_shape[1:])
 
     def answer(self, inputs: tf.Tensor, top_k: int, hints: Hints | None = None) -> Answer:
         """For each photo, or each item of the `hints`: what `predict` gives, with `indices`."""
-        features, bits = self._encode(inputs)
+        return self.of_embedded(*self._encode(inputs), top_k, hints)
+
+    def of_embedded(
+        self, features: tf.Tensor, bits: tf.Tensor, top_k: int, hints: Hints | None = None
+    ) -> Answer:
+        """`answer`, from what the encoder gave."""
         queries, scored = self._scored(features, bits, top_k, hints)
-        answer = self._decided(scored, self._calibration)
-        return answer | (self._neighbours(queries, hints, scored.indices) if hints else {})
+        answer = self._decided(scored, top_k, self._decider)
+        return answer | (self._neighbours(queries, hints, answer["indices"]) if hints else {})
+
+    def of_item(self, features: tf.Tensor, bits: tf.Tensor, top_k: int) -> Answer:
+        """The same for the boxes of a scene, with the `familiarity` of each."""
+        _, scored = self._scored(features, bits, top_k, None)
+        familiarity = confidence.familiarity(scored.features)
+        return self._decided(scored, top_k, self._scene_decider) | {"familiarity": familiarity}
 
     def scene_reader(self, top_k: int, embedded: bool = False) -> Callable[[tf.Tensor], Scene]:
         """A graph from a photo's file to its items, which if `embedded` have their features."""
-        if self.finding is None:
-            raise InputError(NO_FINDER)
-        finder, calibration = self.finding()
 
         def answer(crops: tf.Tensor) -> Answer:
             features, bits = self._encode(crops)
-            _, scored = self._scored(features, bits, top_k, None)
-            own = self._decided(scored, calibration)
-            own["familiarity"] = confidence.familiarity(scored.features)
+            own = self.of_item(features, bits, top_k)
             return own | ({"features": features, "bits": bits} if embedded else {})
 
-        return scenes.reader(finder, answer, self.example_shape)
+        return scenes.reader(self.finder, answer, self.example_shape)
+
+    @functools.cached_property
+    def _encode(self) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+        """Traced once, however many signatures call it."""
+        return tf.function(
+            functools.partial(parts.describe_in_halves, self.backbone),
+            input_signature=[tf.TensorSpec([None, *self.example_shape])],
+            autograph=False,
+        )
 
     def _scored(
         self, features: tf.Tensor, bits: tf.Tensor, top_k: int, hints: Hints | None
     ) -> tuple[Queries, Scored]:
         queries = self.pipeline.queries(features, 2 * tf.cast(bits, tf.float32) - 1)
-        none = Hints.none(tf.shape(features)[0], len(self.class_names))
-        return queries, self.pipeline.score(queries, hints or none, top_k)
+        with tf.device("/CPU:0"):
+            products = tf.size(self._labels) - 1
+        hints = hints or Hints.none(tf.shape(features)[0], products)
+        return queries, self.pipeline.score(queries, hints, top_k)
 
-    def _decided(self, scored: Scored, calibration: Calibration | None) -> Answer:
-        answer = {"indices": scored.indices, "scores": scored.scores}
-        # A column, since TFX's BulkInferrer fails on an output of one bare text for each row.
-        answer["details"] = _looked_up(self._details, scored.indices[:, :1])
-        return answer | self.pipeline.decide(scored, calibration)
+    def _decided(self, scored: Scored, top_k: int, decider: Decider) -> Answer:
+        decided, indices = decider(scored, self.length), scored.indices[:, :top_k]
+        return decided | {
+            "indices": indices,
+            "labels": _looked_up(self._labels, indices),
+            "scores": scored.scores[:, :top_k],
+            # A column, since TFX's BulkInferrer fails on an output of one bare text for each row.
+            "details": _looked_up(self._details, indices[:, :1]),
+            "choices": _looked_up(self._labels, decided["choices"]),
+            "choice_details": _looked_up(self._details, decided["choices"]),
+        }
 
     def _neighbours(self, queries: Queries, hints: Hints, indices: tf.Tensor) -> Answer:
         """`[items, labels, photos]`, for the view that is most like the first label."""
@@ -126,15 +169,12 @@ class Recogniser:
 def _as_json(labels: Sequence[str], details: Mapping[str, Mapping[str, str]]) -> list[str]:
     """Each product's details, with every column that any product has."""
     blank = {column: "" for entries in details.values() for column in entries}
-    return [json.dumps({**blank, **details.get(own, {})}, ensure_ascii=False) for own in labels]
-
-
-def _as_variable(texts: Sequence[str], name: str) -> tf.Variable:
-    with tf.init_scope(), tf.device("/CPU:0"):
-        return variable(np.array(["", *texts], object), name)
+    own = {label: json.dumps({**blank, **details[label]}, ensure_ascii=False) for label in details}
+    none = json.dumps(blank, ensure_ascii=False)
+    return [own.get(label, none) for label in labels]
 
 
 def _looked_up(texts: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
     """Row -1 is empty."""
     with tf.device("/CPU:0"):
-        return tf.gather(texts, rows + 1)
+        return tables.rows_of(texts, rows + 1)

@@ -7,6 +7,7 @@ those directions. A photo of that product from another shelf differs mostly in o
 import numpy as np
 import tensorflow as tf
 
+from ca_keras.recognition import tables
 from ca_keras.recognition.gallery import Gallery, blocks, unit
 
 
@@ -24,9 +25,7 @@ class Span:
             if products < self._widths[index]:
                 left, sizes, right = np.linalg.svd(means[:, block], full_matrices=False)
                 is_real = sizes > 1e-3 * sizes[0]
-                with tf.init_scope():
-                    basis = right.T * is_real
-                    self._bases[index] = tf.Variable(basis, trainable=False, name="span")
+                self._bases[index] = tables.table(right.T * is_real, f"span_{index}", free=1)
                 directions = unit(left * is_real / sizes.clip(1e-12))
                 # The last row stands for all products without a photo.
                 self._own_directions[index] = np.pad(directions, [(0, 1), (0, 0)])

@@ -1,14 +1,13 @@
 """The Matching Network's support set: each shortlisted product's photos that are nearest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.recognition import patch_matches
+from ca_keras.recognition import patch_matches, tables
 from ca_keras.recognition.evidence import SHARPNESS, Queries
-from ca_keras.recognition.gallery import Gallery
-from ca_keras.recognition.metric import variable
+from ca_keras.recognition.gallery import Gallery, Rearranged
 from ca_keras.recognition.span import Span
 from ca_keras.recognition.tuned_metric import TunedPhotos
 
@@ -78,21 +77,27 @@ class SupportIndex:
     def __init__(
         self, gallery: Gallery, patches: tf.Variable | np.ndarray, tuned: TunedPhotos | None = None
     ) -> None:
-        self._searched = min(int(gallery.counts.max(initial=1)), MOST_SEARCHED)
+        self._shots = min(int(gallery.counts.max(initial=1)), SHOTS)
         self._patches, self._span, self._tuned = patches, Span(gallery), tuned
-        self._photos = variable(never_empty(gallery.vectors), "photos")
-        self._origins = variable(never_empty(gallery.origins), "origins")
+        own: Any = gallery.vectors
+        own = own if isinstance(own, Rearranged) else Rearranged(own, np.arange(len(own)))
+        self._photos = tables.table(never_empty(own.table), "photos")
+        self._rows = tables.table(never_empty(own.rows), "rows")
+        self._origins = tables.table(never_empty(gallery.origins), "origins")
         # One more product, with no photos, stands for all that have only a name.
-        self._starts = variable(np.append(gallery.starts, 0), "starts")
-        self._counts = variable(np.pad(gallery.counts_by_domain, [(0, 0), (0, 1)]), "counts")
+        self._starts = tables.table(np.append(gallery.starts, 0), "starts")
+        counts = np.pad(gallery.counts_by_domain, [(0, 0), (0, 1)])
+        self._counts = tables.table(counts, "counts", free=1)
 
     def candidates(self, queries: Queries, scores: tf.Tensor, products: tf.Tensor) -> Candidates:
         """The shortlists of these `[photos, candidates]` products, given all products' scores."""
         support, origins, _, counts = self.nearest(queries, products)
         tuned = tf.zeros([tf.shape(products)[0], products.shape[1], 0, 2])
         tuned = self._tuned.cosines(queries, support, origins) if self._tuned else tuned
-        origins, is_array = origins[..., :PATCHED], isinstance(self._patches, np.ndarray)
-        codes = self._patches[origins.numpy()] if is_array else tf.gather(self._patches, origins)
+        if isinstance(self._patches, np.ndarray):
+            codes = self._patches[origins[..., :PATCHED].numpy()]
+        else:
+            codes = tables.rows_of(self._patches, origins[..., :PATCHED])
         is_real = tf.range(support.shape[2], dtype=tf.float32) < counts[..., None]
         sums = tf.reduce_sum(tf.cast(is_real, tf.float32)[..., None] * support, axis=2)
         return Candidates(
@@ -109,12 +114,12 @@ class SupportIndex:
     def nearest(self, queries: Queries, products: tf.Tensor) -> Neighbours:
         """For each of some `[photos, products]`, its photos that are nearest to the query."""
         starts, counts = (run[..., None] for run in self._runs(queries.domains, products))
-        slots = tf.range(self._searched, dtype=counts.dtype)
-        offsets = slots * tf.maximum(counts, self._searched) // self._searched
+        searched = tf.clip_by_value(tf.reduce_max(counts), self._shots, MOST_SEARCHED)
+        offsets = tf.range(searched, dtype=counts.dtype) * tf.maximum(counts, searched) // searched
         rows = starts + offsets % tf.maximum(counts, 1)
-        photos = tf.cast(tf.gather(self._photos, rows), tf.float32)
+        photos = tf.cast(tables.rows_of(self._photos, tf.gather(self._rows, rows)), tf.float32)
         cosines = tf.where(offsets < counts, tf.einsum("bd,bkpd->bkp", queries.vectors, photos), -2)
-        cosines, best = tf.math.top_k(cosines, min(SHOTS, self._searched))
+        cosines, best = tf.math.top_k(cosines, self._shots)
         origins = tf.gather(self._origins, tf.gather(rows, best, batch_dims=2))
         vectors = tf.gather(photos, best, batch_dims=2)
         return Neighbours(vectors, origins, cosines, tf.cast(counts[..., 0], tf.float32))
@@ -124,7 +129,7 @@ class SupportIndex:
 
         If a candidate has no photos from the query's domain, the others may not use theirs.
         """
-        products = tf.minimum(products, self._starts.shape[0] - 1)
+        products = tf.minimum(products, tf.size(self._starts) - 1)
         starts = tf.gather(self._starts, products)
         counts = tf.unstack(tf.gather(self._counts, products, axis=1))
         if len(counts) == 1:

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from ca_keras.recognition import weights
+from ca_keras.recognition import tables, weights
 from ca_keras.recognition.domain_shift import DomainShift, context_means
 from ca_keras.recognition.evidence import Queries
-from ca_keras.recognition.gallery import Enrolled, Gallery, Tuned, blocks
-from ca_keras.recognition.metric import Metric, variable
+from ca_keras.recognition.gallery import Enrolled, Tuned, blocks
+from ca_keras.recognition.metric import Metric
 
 SHRINKAGE = 3.0
 """Tuning has removed much of what varies within a product, so little is left to whiten."""
@@ -28,22 +28,31 @@ def fit(enrolled: Enrolled, tuned: Tuned, shift: DomainShift | None) -> weights.
     return weights.as_part("tuned", metric.weights())
 
 
+def metric_of(fit: weights.Fit) -> Metric | None:
+    """From what f or g give to unit vectors, if they count."""
+    return Metric.of(weights.of_part(fit, "tuned")) if fit.get("fusion/tuned") else None
+
+
 class TunedPhotos:
     """Holds g of every photo.
 
-    Attributes:
-        metric: From what f or g give to unit vectors.
+    Args:
+        photos: `float16 [origins, features]`, through the metric.
+        part: The joined backbone whose last block g is a copy of.
+        widths: Those of all joined backbones.
+        fit: Has the metric.
     """
 
-    def __init__(self, tuned: Tuned, widths: tuple[int, ...], fit: weights.Fit) -> None:
+    def __init__(
+        self, photos: np.ndarray, part: int, widths: tuple[int, ...], fit: weights.Fit
+    ) -> None:
         self.metric = Metric.of(weights.of_part(fit, "tuned"))
-        photos = Gallery.of(tuned.photos, np.zeros(len(tuned.photos), int)).mapped(self.metric)
-        self._photos = variable(photos.vectors, "tuned_photos")
-        self._columns, self._share = blocks(widths)[tuned.part], fit["metric/shares"][tuned.part]
+        self._photos = tables.table(photos, "tuned_photos")
+        self._columns, self._share = blocks(widths)[part], fit["metric/shares"][part]
 
     def cosines(self, queries: Queries, support: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
         """`[photos, candidates, shots, 2]`: by f and g, and by their frozen original."""
-        photos, own = tf.cast(tf.gather(self._photos, origins), tf.float32), self._columns
+        photos, own = tf.cast(tables.rows_of(self._photos, origins), tf.float32), self._columns
         tuned = tf.einsum("bd,bkpd->bkp", queries.tuned, photos)
         frozen = tf.einsum("bd,bkpd->bkp", queries.vectors[:, own], support[..., own])
         return tf.stack([tuned, frozen / self._share], axis=-1)

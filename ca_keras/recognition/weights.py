@@ -21,3 +21,8 @@ def of_part(fit: Mapping[str, Any], part: str) -> Fit:
 def as_part(part: str, weights: Mapping[str, Any]) -> Fit:
     """The inverse of `of_part`."""
     return {f"{part}/{name}": np.asarray(value) for name, value in weights.items()}
+
+
+def as_bytes(fit: Fit) -> bytes:
+    """The same bytes for the same weights."""
+    return b"".join(name.encode() + np.asarray(fit[name]).tobytes() for name in sorted(fit))

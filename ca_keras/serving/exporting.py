@@ -10,11 +10,20 @@ from typing import Any
 
 import keras
 
-from ca_keras import files
+from ca_keras import files, progress
 from ca_keras.data.examples import Examples
 from ca_keras.data.scenes import has_boxes
 from ca_keras.errors import InputError, log, require_at_least, some
-from ca_keras.serving import graphs, metadata, models, publishing, repository, verifying, warmup
+from ca_keras.serving import (
+    graphs,
+    metadata,
+    models,
+    publishing,
+    repository,
+    reusing,
+    verifying,
+    warmup,
+)
 from ca_keras.serving.gating import Gate
 from ca_keras.serving.signatures import Servable
 
@@ -72,18 +81,19 @@ def export(
     ):
         gates["scene_gate"] = Gate(gate, live, str(to), gate_tolerance, scene=True)
     with publishing.staging(str(to), versioned) as staged:
-        log.info("Writing the export.")
-        _write(live, staged, top_k, image_key)
+        with progress.doing("Writing the export"):
+            only = _write(live, str(to), staged, top_k, image_key)
         # Verifying loads the export in a new process. A large catalogue need not be held twice.
         del live
         gc.collect()
         log.info("Checking it with the loader that TF Serving uses.")
-        if problems := verifying.verify(staged)["problems"]:
+        if problems := verifying.problems_of(staged, only):
             raise InputError(
                 f"TF Serving could not run this model, so it was not published. {problems[0]}"
             )
         gated = {name: own.check(staged) for name, own in gates.items()}
-        path, version = publishing.publish(staged, str(to), versioned)
+        with progress.doing("Publishing the export"):
+            path, version = publishing.publish(staged, str(to), versioned)
     if versioned and (pins := repository.pinned(str(to))) and version not in pins:
         log.warning("models.config pins version %s, so this one is not served yet.", some(pins))
     return {"path": path, "version": version, **gated}
@@ -94,7 +104,13 @@ def _has_served_scenes(to: str) -> bool:
     return any("scenes" in metadata.read(version) for version in itertools.islice(whole, 1))
 
 
-def _write(live: Servable, staged: Path, top_k: int, image_key: str) -> None:
+def _write(live: Servable, to: str, staged: Path, top_k: int, image_key: str) -> str | None:
+    """Writes a version. If only its tables are new, it names the signature that checks those."""
+    log.info("Writing the export.")
+    varying = live.varying(top_k)
+    reuse = varying and reusing.Reuse(varying, top_k, image_key)
+    if varying and reuse and reuse.write(to, staged):
+        return varying.signature
     # Endpoints find their own variables. Tracking the model too would store each twice.
     archive = keras.export.ExportArchive()
     endpoints = live.endpoints(top_k, image_key)
@@ -102,8 +118,11 @@ def _write(live: Servable, staged: Path, top_k: int, image_key: str) -> None:
         archive.add_endpoint(name, _named_by_spec(endpoint.function), endpoint.specs)
     archive.write_out(str(staged), verbose=False)
     graphs.make_servable(staged)
-    files.write_json(staged / metadata.FILE, metadata.describe(live, top_k, image_key))
+    (staged / warmup.FILE).parent.mkdir(exist_ok=True)
     warmup.write(staged, ((name, endpoint.sample) for name, endpoint in endpoints.items()))
+    described = metadata.describe(live, top_k, image_key)
+    files.write_json(staged / metadata.FILE, described | (reuse.stamp(staged) if reuse else {}))
+    return None
 
 
 def _named_by_spec(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,10 +1,11 @@
 """The signature for TFX's Evaluator, whose metrics take a score's column for its class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ca_keras.serving.outputs import Outputs, hashed
+from ca_keras.recognition import tables
+from ca_keras.serving.outputs import Lookup, Outputs
 
 SIGNATURE = "all_classes"
 
@@ -18,28 +19,29 @@ def in_fixed_order(names: Sequence[str]) -> list[str]:
     return numbers if set(names) == set(numbers) else list(names)
 
 
-def all_classes(
-    names: Sequence[str], ranked: Callable[[tf.Tensor], Outputs]
-) -> Callable[[tf.Tensor], Outputs]:
-    """Spreads the `labels` and `scores` that `ranked` gives over one column for each class."""
-    classes = in_fixed_order(names)
-    # An export may hold no lookup table, so a label's column is found through its hash.
-    hashes = hashed(tf.constant(classes)).numpy()
-    order = hashes.argsort()
+class Columns:
+    """One column for each class.
 
-    def spread(examples: tf.Tensor) -> Outputs:
-        found = ranked(examples)
+    Attributes:
+        tables: All that it holds.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        classes = in_fixed_order(names)
+        self._classes, self._lookup = tables.texts(classes, "columns"), Lookup(classes, "column")
+        self.tables = [self._classes, *self._lookup.tables]
+
+    def spread(self, found: Outputs) -> Outputs:
+        """Spreads an answer's `labels` and `scores` over the columns."""
         with tf.device("/CPU:0"):
-            size = tf.shape(found["labels"], tf.int64)
-            places = tf.searchsorted(hashes[order], tf.reshape(hashed(found["labels"]), [-1]))
-            # An invalid row's empty labels land anywhere, with their scores of zero.
-            columns = tf.reshape(tf.gather(order, tf.minimum(places, len(classes) - 1)), size)
-            cells = columns + len(classes) * tf.range(size[0])[:, None]
-            scores = tf.math.unsorted_segment_sum(found["scores"], cells, size[0] * len(classes))
+            shape, count = tf.shape(found["labels"]), self._lookup.size()
+            places = self._lookup.places(tf.reshape(found["labels"], [-1]))
+            # An invalid row's empty labels land in the last column, with their scores of zero.
+            columns = tf.reshape(tf.minimum(places, count - 1), shape)
+            cells = columns + count * tf.range(shape[0])[:, None]
+            scores = tf.math.unsorted_segment_sum(found["scores"], cells, shape[0] * count)
             return {
-                "classes": tf.tile([classes], [tf.shape(examples)[0], 1]),
-                "scores": tf.reshape(scores, [-1, len(classes)]),
+                "classes": tf.tile(self._classes[None], [shape[0], 1]),
+                "scores": tf.reshape(scores, [shape[0], count]),
                 "valid": found["valid"],
             }
-
-    return spread

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ca_keras import files
-from ca_keras.data import archives, arrays, folders, held, images, limits, notices
+from ca_keras.data import archives, arrays, folders, held, images, limits, notices, sheets, tables
 from ca_keras.data.encoded import Encoded
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.data.reading import SHEET_SUFFIXES
@@ -56,10 +56,8 @@ def gathered(
     if not model.takes_images and len(given):
         if not all(isinstance(path, str | os.PathLike) for path in given):
             raise InputError(f"This model takes numbers of shape {shape}, and no pictures.")
-        tables = [_table(Path(path), columns) for path in given]
-        return [name for names, _ in tables for name in names], np.concatenate(
-            [t for _, t in tables]
-        )
+        names, rows = zip(*(_table(Path(path), columns) for path in given), strict=True)
+        return [name for own in names for name in own], np.concatenate(rows)
     found = [image for item in given for image in _images(item)]
     return [image if isinstance(image, str) else i for i, image in enumerate(found)], found
 
@@ -95,11 +93,7 @@ def _images(item: Any) -> Sequence[Encoded]:
             return found
         raise InputError(f"There are no images in {item}.")
     if Path(item).suffix.lower() in SHEET_SUFFIXES:
-        from ca_keras.data import boxes, sheets, tables  # Only now: they may be slow to import.
-
-        sheet = sheets.read_sheet(files.existing(item, "The manifest"), ["path"])
-        sheet.name_unused(["path", *boxes.columns(sheet)])
-        return tables.listed_files(sheet)
+        return tables.listed_in(files.existing(item, "The manifest"))
     return [str(item)]
 
 
@@ -107,8 +101,6 @@ def _table(path: Path, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
     if not columns or path.suffix.lower() not in SHEET_SUFFIXES:
         takes = "CSV tables" if columns else ".npz files"
         raise InputError(f"This model takes {takes}, which {path} is not.")
-    from ca_keras.data import sheets
-
     sheet = sheets.read_sheet(files.existing(path, "The table"), columns)
     sheet.name_unused(columns)
     return [f"{path}:{line}" for line in sheet.lines], sheet.numbers(columns)

@@ -63,9 +63,12 @@ def is_calibrated(described: dict[str, Any]) -> bool:
 
 
 def upgraded(outputs: dict[str, np.ndarray], described: dict[str, Any]) -> dict[str, np.ndarray]:
-    """A signature's outputs, with `calibrated` where an older catalogue's export lacks it."""
-    if "known" not in outputs or "calibrated" in outputs:
+    """A signature's outputs, with those that an older catalogue's export lacks."""
+    if "known" not in outputs or "decision" in outputs:
         return outputs
-    calibrated = outputs["valid"] & is_calibrated(described)
-    accept = {"accept": outputs["accept"] & calibrated} if "accept" in outputs else {}
-    return {**outputs, **accept, "calibrated": calibrated}
+    calibrated, known = outputs["valid"] & is_calibrated(described), outputs["known"]
+    accept = outputs.get("accept", False) & calibrated
+    decision = np.select([~outputs["valid"], accept, known], ["", "accept", "choose"], "retake")
+    more = {"accept": accept} if "accept" in outputs else {}
+    choices = np.where((known | accept)[:, None], outputs["labels"], b"")
+    return {**outputs, **more, "calibrated": calibrated, "decision": decision, "choices": choices}

@@ -1,7 +1,8 @@
 """Serving a catalogue, whose caller may know more: a list of products, or several views."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ import tensorflow as tf
 
 from ca_keras.catalog.catalog import Catalog
 from ca_keras.data.examples import Examples
-from ca_keras.networks import pretrained
+from ca_keras.networks import embedding, pretrained
 from ca_keras.recognition.hints import Hints
 from ca_keras.recognition.recogniser import Recogniser
 from ca_keras.recognition.scenes import MOST_ITEMS
 from ca_keras.serving import decoders, of_scenes, outputs
-from ca_keras.serving.outputs import Outputs
-from ca_keras.serving.signatures import Endpoint, Servable, never_empty
+from ca_keras.serving.outputs import Lookup, Outputs
+from ca_keras.serving.signatures import Endpoint, Servable, Varying, never_empty
 
 MOST_VIEWS = 32
 _SEPARATOR = "\n"
@@ -36,16 +37,46 @@ class ServableCatalog(Servable):
 
     def facts(self) -> dict[str, Any]:
         """Its revision, its calibration, and whose weights it holds."""
-        facts = {"source": self.model.source, "calibration": self.model.calibration}
         weights = pretrained.held_by(self.model.backbone)
-        if self.model.finding and self.with_finder:
-            finder, calibration = self.model.finding()
-            weights += pretrained.held_by(finder.network)
-            facts["scenes"] = {
-                "most_items": MOST_ITEMS,
-                "calibration": calibration and calibration.summary(),
-            }
-        return {**facts, "pretrained": weights}
+        weights += pretrained.held_by(self.model.finder.network) if self._reads_scenes else []
+        return {**self._edited_facts(), "pretrained": weights}
+
+    def varying(self, top_k: int) -> Varying | None:
+        """All that follows the encoder."""
+        model = self.model
+
+        def answers(features: tf.Tensor, bits: tf.Tensor, among: tf.Tensor) -> list[Outputs]:
+            hints = Hints(tf.range(tf.shape(among)[0]), _listed(among, self._products)[0])
+            found = [model.of_embedded(features, bits, top_k, hints)]
+            return found + ([model.of_item(features, bits, top_k)] if self._reads_scenes else [])
+
+        if not model.networks.digest:
+            return None
+        graph = tf.function(answers, autograph=False).get_concrete_function(
+            *_embedded_specs(model), tf.TensorSpec([None], tf.string)
+        )
+        facts = {"classes": list(model.class_names), **self._edited_facts()}
+        tables = [*self.columns.tables, *self._products.tables]
+        return Varying(graph, tables, model.networks.digest, "serve_among", facts)
+
+    def local_signatures(self, top_k: int) -> Mapping[str, Any]:
+        """Here `serving_default` goes through the feature cache."""
+        model = self.model
+
+        @tf.function(
+            input_signature=[*_embedded_specs(model), tf.TensorSpec([None], tf.bool)],
+            autograph=False,
+        )
+        def answer(features: tf.Tensor, bits: tf.Tensor, valid: tf.Tensor) -> Outputs:
+            return outputs.finished(model.of_embedded(features, bits, top_k), valid, None)
+
+        def through_cache(image_bytes: tf.Tensor) -> Outputs:
+            files, rows = image_bytes.numpy(), np.arange(len(image_bytes))
+            found = embedding.embed_all(model.backbone, Examples(files, rows, 0 * rows, ("",)))
+            bits = np.unpackbits(found.patches, axis=-1).astype(bool)
+            return answer(found.features, bits, ~np.isin(rows, list(found.problems)))
+
+        return {**self.endpoints(top_k), "serving_default": through_cache}
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""
@@ -61,7 +92,7 @@ class ServableCatalog(Servable):
 
     def own_endpoints(self, top_k: int, default: Endpoint) -> dict[str, Endpoint]:
         """The signatures that take a list of products, several views of an item, or scenes."""
-        answer, shape = _answerer(self.model, top_k), self.model.example_shape
+        answer, shape = _answerer(self.model, self._products, top_k), self.model.example_shape
         photos, among = default.sample["image_bytes"], np.array([b""], object)
 
         def serve_views(files: tf.Tensor, among: tf.Tensor) -> Outputs:
@@ -79,9 +110,22 @@ class ServableCatalog(Servable):
             ),
         } | (
             {of_scenes.SIGNATURE: of_scenes.endpoint(self.model, top_k, photos)}
-            if self.model.finding and self.with_finder
+            if self._reads_scenes
             else {}
         )
+
+    @property
+    def _reads_scenes(self) -> bool:
+        return self.with_finder and self.model.networks.finder is not None
+
+    @functools.cached_property
+    def _products(self) -> Lookup:
+        return Lookup(list(map(_on_one_line, self.model.class_names)), "product")
+
+    def _edited_facts(self) -> dict[str, Any]:
+        scenes = {"most_items": MOST_ITEMS, "calibration": self.model.scene_calibration}
+        facts = {"source": self.model.source, "calibration": self.model.calibration}
+        return facts | ({"scenes": scenes} if self._reads_scenes else {})
 
 
 def as_list(names: Sequence[str]) -> str:
@@ -89,14 +133,18 @@ def as_list(names: Sequence[str]) -> str:
     return _SEPARATOR.join(map(_on_one_line, names))
 
 
-def _answerer(model: Recogniser, top_k: int) -> Callable[..., Outputs]:
+def _embedded_specs(model: Recogniser) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec([None, None]), tf.TensorSpec([None, *model.networks.sketch], tf.bool)]
+
+
+def _answerer(model: Recogniser, products: Lookup, top_k: int) -> Callable[..., Outputs]:
     """A graph from decoded `[items, views, ...]`, their `valid` flags and each item's `among`."""
 
     def answer(inputs: tf.Tensor, valid: tf.Tensor, among: tf.Tensor) -> Outputs:
         places = tf.cast(tf.where(valid), tf.int32)
         # One spare item takes the filler that a backbone needs where no view can be read.
         count, filler = tf.shape(inputs)[0], tf.maximum(1 - tf.shape(places)[0], 0)
-        listed, is_complete = _listed(tf.concat([among, [""]], axis=0), model.class_names)
+        listed, is_complete = _listed(tf.concat([among, [""]], axis=0), products)
         hints = Hints(tf.concat([places[:, 0], tf.fill([filler], count)], axis=0), listed)
         found = model.answer(never_empty(tf.gather_nd(inputs, places)), top_k, hints)
         views = tf.reduce_sum(tf.cast(valid, tf.float32), axis=1)
@@ -111,23 +159,15 @@ def _answerer(model: Recogniser, top_k: int) -> Callable[..., Outputs]:
     return tf.function(answer, input_signature=specs, autograph=False)
 
 
-def _listed(among: tf.Tensor, products: Sequence[str]) -> tuple[tf.Tensor, tf.Tensor]:
-    """`bool [items, products]`, and whether each item's list names only enrolled products.
-
-    Names are found by their hashes, since a lookup table would need initialising in the server.
-    """
-    with tf.init_scope():
-        keys = outputs.hashed(list(map(_on_one_line, products))).numpy()
-    order = np.argsort(keys).astype(np.int32)
+def _listed(among: tf.Tensor, products: Lookup) -> tuple[tf.Tensor, tf.Tensor]:
+    """`bool [items, products]`, and whether each item's list names only enrolled products."""
     with tf.device("/CPU:0"):
         places, names, _ = tf.raw_ops.StringSplitV2(input=among, sep=_SEPARATOR)
-        rows, wanted = tf.cast(places[:, 0], tf.int32), outputs.hashed(names)
         is_named, is_open = tf.not_equal(names, ""), tf.equal(among, "")
-    nearest = tf.gather(order, tf.minimum(tf.searchsorted(keys[order], wanted), len(keys) - 1))
-    is_found = tf.equal(tf.gather(keys, nearest), wanted)
     # The last column counts the names that are no product's.
-    cells = tf.stack([rows, tf.where(is_found, nearest, len(keys))], axis=1)
-    counts = tf.scatter_nd(cells, tf.cast(is_named, tf.float32), [tf.size(among), len(keys) + 1])
+    cells = tf.stack([tf.cast(places[:, 0], tf.int32), products.places(names)], axis=1)
+    shape = [tf.size(among), products.size() + 1]
+    counts = tf.scatter_nd(cells, tf.cast(is_named, tf.float32), shape)
     return (counts[:, :-1] > 0) | is_open[:, None], tf.equal(counts[:, -1], 0)
 
 

@@ -52,7 +52,7 @@ def rows(names: Iterable[str | int], found: Mapping[str, np.ndarray], top_k: int
         for item in items:
             del item["input"], item["valid"]
             item |= {"box": list(map(int, item.pop("boxes"))), "box_score": item.pop("box_scores")}
-        counted = (item for item in items if item["known"] or not item["calibrated"])
+        counted = (item for item in items if item["known" if item["calibrated"] else "choices"])
         yield {
             "input": name,
             "valid": bool(found["valid"][index]),

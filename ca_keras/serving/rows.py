@@ -26,6 +26,8 @@ def as_rows(
             row["scores"] = row["scores"][: len(row["labels"])]
         if "details" in row:
             row["details"] = json.loads(own["details"][0] or "{}")
+        if "choice_details" in row:
+            row["choice_details"] = list(map(json.loads, row["choice_details"]))
         if "neighbours" in row:
             nearest = zip(row["labels"], row["neighbours"], row.pop("similarities"), strict=False)
             row["neighbours"] = [

@@ -70,6 +70,6 @@ def _targets(names: list[str | int], folder: files.PathLike | None) -> Iterator[
 
 
 def _mark(item: Row) -> drawing.Mark:
-    is_unknown = item["calibrated"] and not item["known"]
+    is_unknown = not item["known" if item["calibrated"] else "choices"]
     colour = _ACCEPTED if item["accept"] else _UNKNOWN if is_unknown else _UNSURE
     return drawing.Mark(item["box"], "unknown" if is_unknown else item["labels"][0], colour)

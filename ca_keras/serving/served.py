@@ -53,7 +53,7 @@ class Served:
 @functools.lru_cache(2)
 def live(servable: Servable, top_k: int) -> Served:
     """The signatures that an export of this model would have."""
-    return Served(metadata.describe(servable, top_k, "image"), servable.endpoints(top_k))
+    return Served(metadata.describe(servable, top_k, "image"), servable.local_signatures(top_k))
 
 
 def exported(version: str) -> Served:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -23,7 +24,10 @@ class Model(Protocol):
     def class_names(self) -> Sequence[str] | None:
         """None for a regressor."""
 
-    example_shape: tuple[int, ...]
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        """That of one decoded input."""
+
     takes_images: bool
     columns: tuple[str, ...]
 
@@ -56,6 +60,24 @@ class Endpoint(NamedTuple):
     def __call__(self, **inputs: tf.Tensor) -> Outputs:
         """Takes the inputs by name, as an exported signature does."""
         return self.function(*(inputs[name] for name in self.sample))
+
+
+class Varying(NamedTuple):
+    """The part of a model that edits change.
+
+    Attributes:
+        graph: All computation that depends on what is edited, traced.
+        tables: Any that the model itself does not hold.
+        networks: Stands for the networks that come before it.
+        signature: One that reads the tables, and is enough to check them.
+        facts: What the metadata says that edits change.
+    """
+
+    graph: tf.types.experimental.ConcreteFunction
+    tables: Sequence[tf.Variable]
+    networks: str
+    signature: str
+    facts: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +115,19 @@ class Servable(abc.ABC):
     def labelled(self, examples: Examples) -> Examples:
         """A user's examples under the labels that the model knows them by."""
         return examples
+
+    @functools.cached_property
+    def columns(self) -> for_evaluator.Columns:
+        """A classifier's classes, as TFX's Evaluator wants them."""
+        return for_evaluator.Columns(self.model.class_names or ())
+
+    def varying(self, top_k: int) -> Varying | None:
+        """What a later version may change while it keeps the graph, if this kind allows that."""
+        return None
+
+    def local_signatures(self, top_k: int) -> Mapping[str, Any]:
+        """What `predict` calls where there is no export."""
+        return self.endpoints(top_k)
 
     def endpoints(self, top_k: int, image_key: str = "image") -> dict[str, Endpoint]:
         """The signatures by name. Every input and output has the batch first.
@@ -136,10 +171,13 @@ class Servable(abc.ABC):
             "serve_tensor": tensor,
             "serve_examples": Endpoint(serve_examples, {"examples": sample.examples}),
         }
-        if names := model.class_names:
+        if model.class_names:
+            columns = self.columns
             found["classify"] = Endpoint(classify, {"inputs": sample.examples})
-            spread = for_evaluator.all_classes(names, lambda x: ranked(*from_examples(x)))
-            found[for_evaluator.SIGNATURE] = Endpoint(spread, {"examples": sample.examples})
+            found[for_evaluator.SIGNATURE] = Endpoint(
+                lambda examples: columns.spread(ranked(*from_examples(examples))),
+                {"examples": sample.examples},
+            )
         return found | self.own_endpoints(top_k, default)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ca_keras import files
+from ca_keras import files, progress
 from ca_keras.data import decoding, encoded
 from ca_keras.data.limits import Limits
 from ca_keras.errors import InputError, log
@@ -37,6 +37,17 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
         `ok`, the `problems` found, the version's `path`, the `devices` and `signatures` that
         were tried, and the `predictions` for `inputs`.
     """
+    return _verified(model, inputs, None)
+
+
+def problems_of(version: Path, only: str | None) -> list[str]:
+    """What `verify` finds wrong, in all signatures or in `only` one."""
+    return _verified(version, (), only)["problems"]
+
+
+def _verified(
+    model: files.PathLike, inputs: Sequence[files.PathLike], only: str | None
+) -> dict[str, Any]:
     version = repository.locate(model)
     if version is None:
         raise InputError(f"{model} is not an export, and holds none. Run export first.")
@@ -50,12 +61,14 @@ def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict
     # A row of junk must come back invalid, and an empty batch empty.
     requests.append(("serve_examples", {"examples": np.array([b"junk"], object)}))
     requests.append((names[0], {key: rows[:0] for key, rows in requests[0][1].items()}))
+    if only:
+        requests, names = [own for own in requests if own[0] == only], [only]
     if inputs:
         photos = np.array([_content(path) for path in inputs], object)
         requests.append(("serving_default", {"image_bytes": photos}))
     devices = ["CPU", *["GPU"] * bool(tf.config.get_visible_devices("GPU"))]
     problems, found = [f"{warmup.FILE} is damaged."] * (recorded is None), []
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, progress.doing("Checking the export"):
         local = Path(version)
         if "://" in version:
             repository.copy_tree(version, local := Path(scratch))

@@ -80,22 +80,25 @@ function show(item, number, picture) {
   const place = { left, top, width: right - left, height: bottom - top };
   for (const [side, share] of Object.entries(place)) box.style[side] = `${share}%`;
   byId("boxes").append(box);
-  const settle = (label) => {
-    box.className = label === undefined ? "dropped" : "taken";
-    if (label !== undefined) put(label, 1, label === item.labels[0] ? item.details?.[0] : undefined);
+  // A classifier, or an earlier export of a catalogue, only ranks its labels.
+  const choices = (item.choices ?? item.labels.slice(0, CHOICES)).filter(Boolean);
+  const settle = (row) => {
+    box.className = row === undefined ? "dropped" : "taken";
+    if (row !== undefined) put(choices[row], 1, (item.choice_details ?? item.details)?.[row]);
   };
-  if (item.accept) return settle(item.labels[0]);
+  if (item.accept) return settle(0);
+  if (item.decision === "retake") return settle();
   const question = element("li", {}, thumbnail(item.box, picture));
-  const button = (text, label) => {
+  const button = (text, row) => {
     const onclick = () => {
-      settle(label);
+      settle(row);
       question.remove();
       byId("questions").hidden = !byId("unsure").children.length;
     };
     return element("button", { onclick }, text);
   };
-  const choices = item.labels.filter(Boolean).slice(0, CHOICES).map((label) => button(label, label));
-  question.append(element("div", {}, element("small", {}, `Item ${number}`), ...choices, button("None of these")));
+  const title = element("small", {}, `Item ${number}`);
+  question.append(element("div", {}, title, ...choices.map(button), button("None of these")));
   byId("unsure").append(question);
 }
 
@@ -116,9 +119,11 @@ async function read(file) {
     items.forEach((item, row) => show(item, row + 1, picture));
     const unsure = byId("unsure").children.length;
     byId("questions").hidden = !unsure;
-    byId("status").textContent = !items.length
+    const unknown = items.filter((item) => item.decision === "retake").length;
+    byId("status").textContent = items.length === unknown
       ? "No product was found. Try again from nearer."
-      : `Found ${items.length}: ${items.length - unsure} in the basket, and ${unsure} for you to choose.` +
+      : `Found ${items.length}: ${items.length - unsure - unknown} in the basket, and ${unsure} for you to choose.` +
+        (unknown ? ` Photograph the ${unknown} in dotted boxes again.` : "") +
         (truncated ? " There are more, so photograph a part of it." : "");
   } catch (error) {
     if (turn === latest) byId("status").textContent = error.message;

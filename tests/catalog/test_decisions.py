@@ -1,6 +1,8 @@
 """Confidence, the bar for `accept`, what a caller knows, and details, live and exported."""
 
 import csv
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,9 @@ from PIL import Image
 
 import ca_keras as ca
 from ca_keras.cli import main
-from ca_keras.recognition import decision
+from ca_keras.cli.predict import as_line
+from ca_keras.recognition import conformal, decision
+from ca_keras.recognition.confidence import Outcomes, biased, product_biases
 from ca_keras.serving import verifying
 from ca_keras.serving.rows import as_rows
 from tests import helpers
@@ -53,11 +57,15 @@ def exported(shop, tmp_path_factory):
     return Path(ca.export(shop, tmp_path_factory.mktemp("served"), with_paths=True)["path"])
 
 
+def trials(confidence, is_right):
+    return decision.Trials(confidence, is_right, np.ones((len(confidence), 1)), len(confidence))
+
+
 def test_the_bar_keeps_its_promise_and_wastes_little():
     rng, kept, coverages = np.random.default_rng(0), [], []
     for _ in range(200):
         confidence = rng.beta(4, 0.5, 1000)
-        bar = decision.bar_for(confidence, rng.random(1000) < confidence, 0.95)
+        bar = decision.bar_for(trials(confidence, rng.random(1000) < confidence), 0.95)
         kept.append(confidence[confidence >= bar].mean() >= 0.95)
         coverages.append(np.mean(confidence >= bar))
     assert np.mean(kept) > 0.85
@@ -74,7 +82,7 @@ def test_the_bar_keeps_its_promise_and_wastes_little():
 )
 def test_a_flat_precision_just_under_the_target_passes_in_a_tenth_of_draws_at_most(draw):
     rng = np.random.default_rng(0)
-    bars = [decision._tested(draw(rng), rng.random(600) < 0.949, 0.95) for _ in range(1500)]
+    bars = [decision._tested(trials(draw(rng), rng.random(600) < 0.949), 0.95) for _ in range(1500)]
     assert np.mean([bar is not None for bar in bars]) <= 0.1
 
 
@@ -82,11 +90,13 @@ def test_a_precision_that_cannot_be_shown_is_refused_with_the_number_needed():
     for photos, precision, needed in ((44, 0.95, 45), (229, 0.99, 230)):
         with pytest.raises(ca.InputError, match=f"at least {needed} held-back photos"):
             decision.require_enough(photos, precision)
-    assert decision.bar_for(np.linspace(0.9, 1, 45), np.ones(45, bool), 0.95) < 0.9
-    with pytest.raises(ca.InputError, match=r"needs about 1\d\d\..*--precision=0.92"):
-        decision.bar_for(np.full(50, 0.9), np.arange(50) > 0, 0.95)
+    assert decision.bar_for(trials(np.linspace(0.9, 1, 45), np.ones(45, bool)), 0.95) < 0.9
+    with pytest.raises(
+        ca.InputError, match=r"can show 92% on 100%.*needs about 1\d\d\..*--precision=0.92"
+    ):
+        decision.bar_for(trials(np.full(50, 0.9), np.arange(50) > 0), 0.95)
     with pytest.raises(ca.InputError, match="wrong too often"):
-        decision.bar_for(np.full(50, 0.9), np.arange(50) > 20, 0.95)
+        decision.bar_for(trials(np.full(50, 0.9), np.arange(50) > 20), 0.95)
 
 
 def test_fresh_photos_get_the_precision_and_confidence_means_what_it_says(shop, world):
@@ -101,6 +111,123 @@ def test_fresh_photos_get_the_precision_and_confidence_means_what_it_says(shop, 
     assert found["precision"] == pytest.approx(is_right[accepted].mean())
     assert found["calibration_error"] < 0.06
     assert (promised["photos"], promised["strangers"]) == (600, 120)
+
+
+def test_the_precision_must_hold_for_every_mix_of_strangers():
+    confidence, is_right = np.linspace(1, 0.9, 400), np.arange(400) % 10 > 0
+    without, diluted = (np.where(is_right, 1, weight) for weight in (0, 0.9))
+    assert decision.bar_for(decision.Trials(confidence, is_right, without[:, None], 400), 0.95)
+    with pytest.raises(ca.InputError, match="cannot show"):
+        decision.bar_for(decision.Trials(confidence, is_right, np.c_[without, diluted], 400), 0.95)
+
+
+def shortlists(rng, count):
+    scores = -np.sort(-rng.dirichlet([0.2] * 6, count), axis=1)
+    places = (rng.random((count, 1)) > scores.cumsum(axis=1)).sum(axis=1).clip(0, 5)
+    own = np.where(places == 0, 1, scores[np.arange(count), places])
+    return conformal.Scores(scores, own, rng.normal(0.5, 0.1, count))
+
+
+@pytest.mark.parametrize("photos", [60, 600])
+def test_the_recall_is_kept_in_nine_draws_of_ten_and_wastes_little(photos):
+    rng = np.random.default_rng(0)
+    fresh, recalls = shortlists(rng, 50_000), []
+    for _ in range(200):
+        bars = conformal.bars_for(shortlists(rng, photos), 0.95)
+        is_held = (fresh.own >= bars.least_share) & (fresh.likeness >= bars.least_likeness)
+        recalls.append(is_held.mean())
+    assert np.mean(np.array(recalls) >= 0.95) >= 0.9
+    assert np.mean(recalls) < (0.975 if photos > 100 else 0.99)
+
+
+def test_a_recall_that_cannot_be_shown_is_refused_and_the_default_is_one_that_can():
+    scores = shortlists(np.random.default_rng(0), 100)
+    with pytest.raises(ca.InputError, match=r"at least 230.*--recall=0.97"):
+        conformal.bars_for(scores, 0.99)
+    scores.own[:10] = 0
+    with pytest.raises(ca.InputError, match="For 10 of them, the right product is not on"):
+        conformal.bars_for(scores, 0.95)
+    found = conformal.bars_for(scores, None)
+    assert 0.6 < found.recall < 0.9 and found.mean_choices <= 3
+
+
+def test_each_photo_gets_one_of_three_decisions(shop, world):
+    fresh, promised = part(world, 30, EACH, ENROLLED), shop.calibration()
+    rows = ca.predict(shop, fresh, top_k=20)
+    assert ((column(rows, "decision") == "accept") == column(rows, "accept")).all()
+    is_held = [own in row["choices"] for own, row in zip(truth(fresh), rows, strict=True)]
+    assert np.mean(is_held) >= promised["recall"] > np.mean(column(rows, "label") == truth(fresh))
+    for row in rows:
+        assert row["choices"] == row["labels"][: len(row["choices"])]
+        assert (row["decision"] == "retake") == (row["choices"] == [])
+        assert row["choice_details"][:1] == [row["details"]][: len(row["choices"])]
+    found, sizes = shop.evaluate(fresh), [len(row["choices"]) for row in rows]
+    assert (found["recall"], found["mean_choices"]) == pytest.approx(
+        (np.mean(is_held), np.mean(sizes))
+    )
+    assert {1, 2} <= set(sizes)
+
+
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_a_photo_of_nothing_is_retaken_and_ranks_below_a_poor_one(
+    shop, world, is_calibrated, tmp_path
+):
+    catalog = ca.Catalog(shutil.copytree(shop.path, tmp_path / "shop"))
+    if not is_calibrated:
+        catalog.undo()
+    poor = np.roll(world.store[31 : ENROLLED * EACH : EACH], 1, axis=1)
+    black, white, *rows = ca.predict(catalog, np.array([0 * poor[0], 0 * poor[0] + 250, *poor]))
+    for row in (black, white):
+        assert (row["decision"], row["choices"], row["known"]) == ("retake", [], False)
+        assert row["confidence"] < column(rows, "confidence").min()
+    assert np.mean(column(rows, "decision") == "retake") < 0.5
+
+
+def test_a_line_has_one_percentage_and_no_details_of_a_rejected_product(shop, world):
+    rows = ca.predict(shop, np.array([0 * world.store[0], *world.store[30:100]]))
+    lines = {row["decision"]: as_line(row) for row in rows if row["labels"][0] == NAMES[0]}
+    assert re.fullmatch(
+        r"\d+: =1\+1 \(barcode: 0012, =note: @cmd\); accept, [\d.]+% confident", lines["accept"]
+    )
+    assert as_line(rows[0]) == "0: retake, since it shows nothing that is enrolled"
+    assert {as_line(row).count("%") for row in rows} <= {0, 1}
+    assert any(" or " in as_line(row) for row in rows if row["decision"] == "choose")
+
+
+def test_fewer_strangers_give_more_coverage_and_the_choice_is_kept(shop, world, tmp_path, caplog):
+    catalog = ca.Catalog(shutil.copytree(shop.path, tmp_path / "shop"))
+    fresh, coverages = part(world, 30, EACH, ENROLLED), []
+    for share in (0.4, 0.2, 0):
+        found = catalog.calibrate(precision=0.85, strangers=share, recall=0.95)
+        assert found["stranger_share"] == share
+        coverages.append((scores := catalog.evaluate(fresh))["coverage"])
+    assert coverages == sorted(set(coverages)) and scores["precision"] > 0.85
+    assert "Left out 120 photos of strangers" in caplog.text
+    curve = {own["precision"]: own["coverage"] for own in found["curve"]}
+    assert curve[0.8] >= curve[0.85] == found["coverage"] > curve[0.95]
+    catalog.rename("p03", "other")
+    renewed = catalog.calibration()
+    assert (renewed["stranger_share"], renewed["recall"]) == (0, 0.95)
+    assert catalog.evaluate(part(world, 30, EACH, 3))["coverage"] > 0
+    for wrong in ({"strangers": 20}, {"strangers": -0.1}, {"recall": 0}, {"recall": 1}):
+        with pytest.raises(ca.InputError, match="is a share below 1"):
+            catalog.calibrate(**wrong)
+
+
+def test_a_product_that_draws_strangers_loses_confidence():
+    picks = np.repeat([0, 1], 30)
+    outcomes = Outcomes(picks, picks, (picks == 0) | (np.arange(60) % 2 == 0), np.ones(60))
+    biases = product_biases(np.full(60, 0.9), picks, outcomes, 3)
+    assert biases[0] > 0 == biases[2]
+    assert biased(0.9, biases[1]) == pytest.approx(0.55, abs=0.03)
+
+
+def test_the_page_shows_wrongly_accepted_photos_first(shop, world, tmp_path):
+    fresh = part(world, 30, EACH)
+    found = shop.evaluate(fresh, report=tmp_path / "page.html")
+    wrong = round(len(fresh) * found["coverage"] * (1 - found["precision"]))
+    first = (tmp_path / "page.html").read_text().split("<h2>")[1]
+    assert first.startswith("Wrongly accepted") and first.count("<tr>") - 1 == wrong > 0
 
 
 def test_a_list_limits_the_answer_and_others_are_not_accepted(shop, world):
@@ -153,6 +280,8 @@ def assert_agree(found, expected):
         if key == "neighbours":
             pairs = zip(found[key], expected[key], strict=True)
             assert all(own == pytest.approx(other, abs=1e-4) for own, other in pairs)
+        elif key == "choice_details":
+            assert found[key] == expected[key]
         else:
             assert found[key] == pytest.approx(expected[key], abs=1e-4), key
 

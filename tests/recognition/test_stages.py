@@ -18,9 +18,9 @@ from ca_keras.recognition import (
 from ca_keras.recognition.domain_shift import DomainShift
 from ca_keras.recognition.evidence import Source
 from ca_keras.recognition.gallery import Enrolled, Gallery, Names, unit
-from ca_keras.recognition.metric import variable
 from ca_keras.recognition.options import Options
 from ca_keras.recognition.pipeline import Pipeline
+from ca_keras.recognition.tables import variable
 
 WIDTH, PATCHES, BITS = 48, 16, 32
 

@@ -181,29 +181,24 @@ def test_the_server_answers_as_tf_serving_does_and_refuses_the_rest(address, fol
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="It needs chromium on the PATH.")
-def test_the_page_fills_a_basket_at_a_phones_width(address, folder):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_page_fills_a_basket_at_a_phones_width(address, folder, page):
+    from playwright.sync_api import expect
 
     def with_one_doubt(route):
         answer = route.fetch().json()
         answer["predictions"][0]["accept"][2] = False
         route.fulfill(json=answer)
 
-    with sync_playwright() as driver:
-        flags = ["--disable-quic", "--disable-background-networking", "--disable-gpu"]
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 360, "height": 740})
-        page.route("**/*:predict", with_one_doubt)
-        page.goto(address)
-        page.set_input_files("#file", folder / "phone.jpg")
-        expect(page.locator("#total")).to_have_text("2", timeout=60_000)
-        photo, box = (page.locator(own).first.bounding_box() for own in ("#photo", "#boxes div"))
-        assert box["width"] == pytest.approx(photo["width"] / 4, abs=1)
-        assert photo["width"] > photo["height"]
-        page.locator("#unsure").get_by_role("button", name="tea").click()
-        expect(page.locator("#basket")).to_contain_text("2 × teaprice: <b>3.20")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        page.set_input_files("#file", folder / "junk.jpg")
-        expect(page.locator("#status")).to_have_text("That file is not a photo.")
-        expect(page.locator("#total")).to_have_text("3")
+    page.route("**/*:predict", with_one_doubt)
+    page.goto(address)
+    page.set_input_files("#file", folder / "phone.jpg")
+    expect(page.locator("#total")).to_have_text("2", timeout=60_000)
+    photo, box = (page.locator(own).first.bounding_box() for own in ("#photo", "#boxes div"))
+    assert box["width"] == pytest.approx(photo["width"] / 4, abs=1)
+    assert photo["width"] > photo["height"]
+    page.locator("#unsure").get_by_role("button", name="tea").click()
+    expect(page.locator("#basket")).to_contain_text("2 × teaprice: <b>3.20")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_input_files("#file", folder / "junk.jpg")
+    expect(page.locator("#status")).to_have_text("That file is not a photo.")
+    expect(page.locator("#total")).to_have_text("3")
