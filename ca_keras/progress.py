@@ -19,7 +19,7 @@ class _Watch:
         self.bars: list[tqdm] = []
         self.spoke_at = 0.0
         self._tasks: list[tuple[str, float]] = []
-        self._lock, self._thread = threading.Lock(), threading.Thread()
+        self._lock, self._thread = threading.RLock(), threading.Thread()
 
     @contextlib.contextmanager
     def watching(self, work: tqdm | str) -> Iterator[None]:
@@ -48,7 +48,7 @@ class _Watch:
                     continue
                 if self.bars:
                     self.bars[-1].delay = 0
-                    self.bars[-1].refresh()
+                    self.bars[-1].refresh(nolock=True)  # A failed write would keep tqdm's lock.
                 elif self._tasks:
                     text, started = self._tasks[-1]
                     self.spoke_at = time.monotonic()

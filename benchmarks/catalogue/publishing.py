@@ -1,7 +1,7 @@
-"""What a small edit costs in a large catalogue: adding, opening, exporting and auditing.
+"""What a small edit costs in a large catalogue: adding, renaming, undoing and auditing.
 
 The catalogue is fitted to its first few products and then filled, since what it has learned does
-not change these costs. Times are the processor's seconds, the verifying process's included.
+not change these costs. Times are the processor's seconds.
 """
 
 import collections
@@ -18,9 +18,8 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue.scale import enrol
-from ca_keras.catalog import backbone_file, database
+from ca_keras.catalog import database
 from ca_keras.recognition import label_errors
-from ca_keras.serving import verifying
 
 FITTED = 10
 FLAGS = flags.FLAGS
@@ -36,13 +35,10 @@ class Clock(collections.Counter):
         yield
         self[name] += sum(os.times()[:4]) - started
 
-    def watching(self, name: str, owner: object, function: str) -> Any:
-        """While it is entered, that function's time counts under the name."""
-        return mock.patch.object(owner, function, self.timing(name)(getattr(owner, function)))
-
 
 def filled(folder: Path, products: int) -> ca.Catalog:
-    enrol(lambda photos: ca.Catalog.build(photos, folder), 0, FITTED)
+    options: Any = {"head": "linear", "shortlist": 20 if products > 500 else 5}
+    enrol(lambda photos: ca.Catalog.build(photos, folder, **options), 0, FITTED)
     with database.editing(folder, "fill") as stored:
         stored.state.set_fit(stored.state.fit(), products)  # So that growing fits nothing.
     return ca.Catalog(folder)
@@ -69,12 +65,6 @@ def measure(scratch: Path, products: int) -> dict[str, float]:
         catalog.rename("0", "first")
     with clock.timing("undo"):
         catalog.undo()
-    catalog = ca.Catalog(catalog.path)
-    with clock.timing("open"), clock.watching("load_backbone", backbone_file, "load"):
-        catalog.recogniser()
-    with clock.timing("export"), clock.watching("verify", verifying, "verify"):
-        ca.export(catalog, scratch / "served")
-    catalog = ca.Catalog(catalog.path)
     audit(catalog, clock)
     return {name: round(seconds, 2) for name, seconds in clock.items()}
 

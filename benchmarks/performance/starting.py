@@ -1,7 +1,6 @@
-"""How long commands take to start."""
+"""How long the commands take that need no TensorFlow."""
 
 import sys
-import tempfile
 from pathlib import Path
 
 from absl import app, flags
@@ -16,15 +15,8 @@ _QUICK = {
     "listing": ["-m", "ca_keras", "catalog", "list", f"--catalog={_CATALOG}"],
     "help": ["-m", "ca_keras", "train", "--help"],
 }
-_TO_FIRST_STEP = (
-    "import os, tqdm; from ca_keras.cli import main; update = tqdm.tqdm.update;"
-    "tqdm.tqdm.update = lambda s, n=1: os._exit(0) if s.unit == 'it' else update(s, n);"
-    "main.main()"
-)
 
 FLAGS = flags.FLAGS
-flags.DEFINE_string("data", None, "The Omniglot folder.", required=True)
-flags.DEFINE_list("parts", "quick,files,arrays", "What to measure.")
 flags.DEFINE_integer("rounds", 3, "Turns for each command.")
 
 
@@ -36,21 +28,8 @@ def quick() -> dict[str, list[float]]:
     return found
 
 
-def first_step(*data: str) -> dict[str, list[float]]:
-    """The seconds that `train` takes to the end of its first step."""
-    train = sys.executable, "-c", _TO_FIRST_STEP, "train", *data
-    with tempfile.TemporaryDirectory() as runs:
-        return {"first_step": [seconds(*train, f"--run={runs}/{n}") for n in range(FLAGS.rounds)]}
-
-
 def main(_: list[str]) -> None:
-    parts = {
-        "quick": quick,
-        "files": lambda: first_step("--dataset=omniglot", f"--data={FLAGS.data}", "--split=class"),
-        "arrays": lambda: first_step("--dataset=glyphs"),
-    }
-    for name in FLAGS.parts:
-        recording.record("starting", name, parts[name]())
+    recording.record("starting", "quick", quick())
 
 
 if __name__ == "__main__":

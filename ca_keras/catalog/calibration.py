@@ -165,7 +165,9 @@ def fitted(
     features = np.concatenate([answers.features, answers.as_strangers[hidden]])
     is_right = np.append(answers.is_right, none)
     outcomes = Outcomes(features, np.append(is_known, none), is_right, weights[:, 1])
-    model, chances = _regressions(Confidence(found.confidence), outcomes, answers.products[sources])
+    start = Confidence(found.confidence)
+    start = start.without_strangers() if found.asked_strangers == 0 and is_known.all() else start
+    model, chances = _regressions(start, outcomes, answers.products[sources])
     picks, folds = np.append(answers.indices[:, 0], answers.picks[hidden]), _folds(answers)[sources]
     outcomes = outcomes._replace(importance=weights[:, 0] * (len(set(folds)) > 1))
     biases, chances = _biases(chances, picks, outcomes, folds, len(labels))
@@ -198,11 +200,14 @@ def _weighed(
     share = found.asked_strangers or assumes * _USUAL_STRANGERS
     wanted = known * share / (1 - share) + real * (found.asked_strangers is None)
     made_up = max(wanted - real, 0) / hidden if hidden else 0.0
+    share = wanted / max(known + wanted, 1)
+    if not hidden and not real and found.asked_strangers != 0:
+        log.warning("No stranger can be made up for one product. Add photos of other products.")
     found = found._replace(
         photos=len(answers.products),
         strangers=int(np.sum(answers.products < 0)),
         assumes_strangers=bool(assumes),
-        stranger_share=round(wanted / max(known + wanted, 1), 4),
+        stranger_share=round(share, 4) if hidden or real or found.asked_strangers == 0 else None,
     )
     return found, min(wanted / max(real, 1), 1) if known else 1.0, made_up
 
@@ -224,7 +229,6 @@ def _regressions(
 ) -> tuple[Confidence, np.ndarray]:
     """The model, and each outcome's confidence by one that has not seen its product."""
     counts = outcomes.importance > 0
-    start = start.without_strangers() if outcomes.is_known[counts].all() else start
     folds, chances = np.unique_inverse(owners)[1] % _FOLDS, np.zeros(len(owners))
     for fold in np.unique(folds):
         model = start.fitted(outcomes.take(counts & (folds != fold)))

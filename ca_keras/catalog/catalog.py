@@ -226,6 +226,7 @@ class Catalog(Editor):
             photos = finding.intact(stored) if scenes else []
         finder = finding.fitted(photos, self._options.seed) if scenes else None
         with self._changing("refit") as stored:
+            self._complete(stored)
             refitting.refit(stored)
             if finder:
                 finding.keep(stored, self.path, *finder)
@@ -245,6 +246,7 @@ class Catalog(Editor):
         count = erasure.erase(self.path, products, as_list(photos))
         self._snapshot, self._recognisers = None, {}
         self.calibration()
+        self._solve()
         return count
 
     def calibrate(
@@ -324,8 +326,7 @@ class Catalog(Editor):
             if not scene:
                 evaluation.require_enrolled(stored, [photo.label for photo in photos])
             stored.photos.set_held_back(list({photo.digest: photo for photo in photos}.values()))
-            if not stored.state.blanks():  # An earlier release built it.
-                stored.state.set_blanks(blanks.embedded(self._backbone))
+            self._complete(stored)
             now, new_names = opening.as_stored(stored, self.path)
             stored.products.set_name_embeddings(new_names)
             found = calibration.calibrate(stored, now.pipeline, asked, new is not None)
@@ -490,6 +491,10 @@ class Catalog(Editor):
     @property
     def _backbone(self) -> keras.Model:
         return self._backbones()
+
+    def _complete(self, stored: Store) -> None:
+        if not stored.state.blanks():  # An earlier release built it.
+            stored.state.set_blanks(blanks.embedded(self._backbone))
 
     def _solve(self) -> None:
         """A large catalogue stores its index when it is first opened, and that is best now."""

@@ -102,10 +102,12 @@ class Editor:
     def take_back(self, *, origin: str | None = None, date: str | None = None) -> int:
         """Removes the photos from one origin, of one day such as "2026-03-31", or both.
 
+        If the recogniser was fitted to any of them, it is fitted again.
+
         Returns:
             Their number.
         """
-        if origin is None and date is None:
+        if (origin is None and date is None) or "" in (origin, date):
             raise InputError("Give the origin or the date of the photos to take back.")
         given = [own if own is None else storable(str(own)) for own in (origin, date)]
         which = " ".join(
@@ -125,6 +127,11 @@ class Editor:
             for row in rows:
                 stored.photos.delete(row)
             _drop_emptied(stored, rows)
+            last = stored.state.fit().get("data/last_photo", 0)
+            if stored.products.ids() and min(row.id for row in rows) <= last:
+                from ca_keras.catalog import refitting  # Only now, since it imports TensorFlow.
+
+                refitting.refit(stored)
         return len(rows)
 
     def rename(self, old: str, new: str, *, merge: bool = False) -> None:

@@ -50,6 +50,7 @@ def erase(folder: Path, products: Sequence[str], paths: Sequence[str]) -> int:
             refitting.refit(stored)  # The metric and the contexts' means are sums of features.
         else:
             stored.state.set_fit({}, 0)
+    solved.erase(folder)  # A reader may have written it again meanwhile.
     return len(digests)
 
 

@@ -92,6 +92,11 @@ def _renewed(stored: Store, pipeline: Pipeline, before: Calibration) -> Calibrat
     if not stored.photos.has_held_back():
         return before._replace(outdated=True)
     found = calibration.calibrate(stored, pipeline, before.asked)
+    if found.outdated and before.asked_recall:  # Choices alone must not end what is accepted.
+        other = calibration.calibrate(stored, pipeline, before.asked._replace(recall=None))
+        if not other.outdated:
+            log.warning("%s Meanwhile the recall is %s.", found.failure, other.recall or "unknown")
+            found = other._replace(asked_recall=before.asked_recall)
     if not found.outdated:
         log.info(
             "Calibrated again after an edit. A precision of %s now covers %.1f%% of the photos.",

@@ -53,6 +53,10 @@ class Photos:
         precision = self._layout().precision
         return [np.frombuffer(value, precision) for (value,) in rows]
 
+    def last_id(self) -> int:
+        """That of the photo which was enrolled last, or 0."""
+        return self._sql.execute("SELECT coalesce(max(id), 0) FROM photos").fetchone()[0]
+
     def count(self) -> int:
         """How many are enrolled."""
         return self._sql.execute("SELECT count(*) FROM photos").fetchone()[0]

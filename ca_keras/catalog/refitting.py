@@ -23,6 +23,7 @@ def refit(stored: Store) -> None:
         "context_sizes": list(sizes.values()),
         "unlabelled": stored.photos.unlabelled_checksum(),
         "named": len(stored.products.names()),
+        "last_photo": stored.photos.last_id(),
         "copies": stored.photos.copies_in_use(),
     }
     stored.state.set_fit(fit | weights.as_part("data", data), products)

@@ -13,6 +13,7 @@ from ca_keras.catalog.opening import Snapshot
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.store import Store
 from ca_keras.data import images
+from ca_keras.data.identifiers import as_typed
 from ca_keras.errors import InputError, log
 from ca_keras.recognition import confidence, drift, traffic
 from ca_keras.recognition.decider import Decider
@@ -43,9 +44,8 @@ def review(
         raise InputError("There is nothing to review: no photo or item that is not enrolled.")
     pipeline, labels, paths = snapshot.pipeline, snapshot.labels, [own.path for own in photos]
     features, scored = _scored(snapshot, photos)
-    decided = Decider(pipeline.confidence, stored.state.calibration(), labels)(
-        scored, pipeline.length
-    )
+    calibration = snapshot.scene_calibration if stored.is_of_scenes else snapshot.calibration
+    decided = Decider(pipeline.confidence, calibration, labels)(scored, pipeline.length)
     with progress.doing("Comparing the photos"):
         rows = np.flatnonzero(confidence.likeness(scored.features) > 0)  # The others show nothing.
         own, vectors = (
@@ -160,7 +160,8 @@ def _write_page(
         ],
         uncertain=[own | {"shown": shown([own["photo"]], _PHOTO)} for own in uncertain],
         examples=examples,
-        labels=sorted(labels),
+        # A reader would take some for a spreadsheet's dates or numbers, unless they are marked.
+        labels={own: not own.isdecimal() and as_typed(f"'{own}") == own for own in sorted(labels)},
         names=stored.products.names(),
         context="" if stored.state.settings().get("nocontext") else CONTEXT,
         manifest=f"confirmed-{datetime.date.today()}.csv",

@@ -6,12 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ca_keras import files, pages
+from ca_keras.catalog import evaluation
 from ca_keras.catalog.calibration import numbered
 from ca_keras.catalog.scene_reading import Read
 from ca_keras.data import drawing
 from ca_keras.recognition import overlap
 
-_COLOURS = {"missed": "#d7191c", "false": "#2c7bb6", "misnamed": "#e08a00", "right": "#1a9641"}
+_WRONGLY_ACCEPTED = "wrongly accepted"
+_COLOURS = {
+    _WRONGLY_ACCEPTED: "#9b1fa8",
+    "missed": "#d7191c",
+    "false": "#2c7bb6",
+    "misnamed": "#e08a00",
+    "right": "#1a9641",
+}
 _FIGURES = {
     "box_ap50": "Average precision of the boxes",
     "box_recall": "True boxes that were found",
@@ -19,6 +27,7 @@ _FIGURES = {
     "precision": "Items that are rightly named, strangers aside",
     "coverage": "Items accepted",
     "accepted_precision": "Accepted items that are right",
+    "choice_recall": "Found products that are among their item's choices",
 }
 _SCENES_SHOWN = 20
 
@@ -48,6 +57,13 @@ def evaluate(
     is_old = [any(photo.digest in calibrating for photo in own.held_back()) for own in scenes]
     is_judged = np.repeat(np.logical_not(is_old) | all(is_old), [len(own.rows) for own in scenes])
     accepted = items["accept"] & is_judged
+    truth = np.concatenate([own.products[own.scene.rows] for own in marked])
+    is_enrolled = is_true & ~is_stranger
+    of_choices: dict[str, Any] = dict.fromkeys(("recall", "mean_choices"))
+    if is_enrolled.any():
+        of_choices = evaluation.of_choices(
+            np.where(items["choices"] != b"", items["indices"], -1)[is_enrolled], truth[is_enrolled]
+        )
     found = {
         "box_ap50": overlap.average_precision(items["box_scores"], is_true, len(products)),
         "box_recall": float(is_true.sum() / len(products)),
@@ -64,6 +80,8 @@ def evaluate(
         "calibration_scenes": sum(is_old),
         "coverage": float(accepted.sum() / max(is_judged.sum(), 1)),
         "accepted_precision": float(is_right[accepted].mean()) if accepted.any() else None,
+        "choice_recall": of_choices["recall"],
+        "mean_choices": of_choices["mean_choices"],
         "by_scene": {own.scene.file: _counts(own) for own in marked},
     }
     if report is not None:
@@ -90,7 +108,7 @@ def _counts(own: _Marked) -> dict[str, Any]:
 def _write_page(
     path: files.PathLike, found: dict[str, Any], marked: list[_Marked], labels: Sequence[str]
 ) -> None:
-    """The scenes with the most faults come first."""
+    """The scenes with the most wrongly accepted items come first, and then those with faults."""
 
     def boxes(own: _Marked) -> list[tuple[str, np.ndarray, str]]:
         scene, listed = own.scene, []
@@ -101,6 +119,11 @@ def _write_page(
             )
             kind = "false" if row < 0 else "right" if is_sound[item] else "misnamed"
             text = f"{scene.labels[row]}, taken for {answer}" if kind == "misnamed" else answer
+            if scene.items["accept"][item] and not own.is_right[item]:
+                kind, text = (
+                    _WRONGLY_ACCEPTED,
+                    f"{scene.labels[row] if row >= 0 else 'no product'}, taken for {answer}",
+                )
             listed.append((kind, scene.items["boxes"][item], text))
         whole = np.array([0, 0, *scene.size])
         for row in np.setdiff1d(range(len(scene.labels)), scene.rows):
@@ -110,6 +133,7 @@ def _write_page(
 
     scenes = [(own.scene, boxes(own)) for own in marked]
     scenes.sort(key=lambda pair: -sum(kind != "right" for kind, *_ in pair[1]))
+    scenes.sort(key=lambda pair: -sum(kind == _WRONGLY_ACCEPTED for kind, *_ in pair[1]))
     shown = []
     for scene, listed in scenes[:_SCENES_SHOWN]:
         marks = [

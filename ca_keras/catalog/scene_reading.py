@@ -71,7 +71,7 @@ def read(
     skip_unreadable: bool,
 ) -> list[Read]:
     """Finds the items of each scene that the catalogue has not seen, as an export would."""
-    reader = recogniser.scene_reader(1, embedded=True)
+    reader = recogniser.scene_reader(recogniser.length, embedded=True)
     files = [own.file for own in scenes.by_photo(examples)]
     decoded = zip(files, images.decode_each(files, (8, 8, 3)), strict=True)
     reasons = {file: own.reason for file, own in decoded if isinstance(own, images.Unreadable)}

@@ -1,8 +1,8 @@
 """What opening a large catalogue would compute, kept in its folder and mapped from there.
 
 That is each photo through the metric, and each product's vectors in the head. The files never
-change, and may be deleted. What edits have added since is computed into spare rows of this
-process's own copy, and after many edits the files are written anew.
+change, and are made again if they are deleted. What edits have added since is computed into spare
+rows of this process's own copy, and after many edits the files are written anew.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
 import numpy as np
 
 from ca_keras import files, progress
@@ -139,7 +140,7 @@ def _class_vectors(
 
 
 def _read(place: Path) -> _Arrays:
-    """The arrays that were written for this fit, as private copies. None if any is damaged."""
+    """The arrays that were written for this fit, as private copies. None if any is cut short."""
     for found in place.parent.glob(f"{place.name}-*"):
         with contextlib.suppress(OSError, ValueError, EOFError):
             names = {*_NAMES, *(f"head/{path.stem}" for path in (found / "head").iterdir())}
@@ -150,7 +151,7 @@ def _read(place: Path) -> _Arrays:
 def _written(place: Path, arrays: _Arrays) -> _Arrays:
     """Replaces all earlier files. Where nothing can be written, the arrays stay in memory."""
     try:
-        with _whole(place) as scratch, progress.doing("Storing the index"):
+        with progress.doing("Storing the index"), _whole(place) as scratch:
             (scratch / "head").mkdir()
             for name, array in arrays.items():
                 with (scratch / f"{name}.npy").open("wb") as file:
@@ -169,9 +170,10 @@ def _written(place: Path, arrays: _Arrays) -> _Arrays:
 @contextlib.contextmanager
 def _whole(place: Path) -> Iterator[Path]:
     place.parent.mkdir(exist_ok=True)
-    for earlier in place.parent.iterdir():  # Whoever has them mapped goes on undisturbed.
-        shutil.rmtree(earlier, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=files.SCRATCH_PREFIX, dir=place.parent) as scratch:
-        (inner := Path(scratch, "arrays")).mkdir()
-        yield inner
-        inner.rename(f"{place}-{uuid.uuid4().hex}")
+    with filelock.FileLock(place.parent / ".lock"):
+        for earlier in place.parent.iterdir():  # Whoever has them mapped goes on undisturbed.
+            shutil.rmtree(earlier, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=files.SCRATCH_PREFIX, dir=place.parent) as scratch:
+            (inner := Path(scratch, "arrays")).mkdir()
+            yield inner
+            inner.rename(f"{place}-{uuid.uuid4().hex}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,7 @@ def _define_add(values: Flags) -> None:
     flags.DEFINE_multi_string("unlabelled", None, text, values)
     text = "The manifest's columns to keep with each product, such as barcode,price."
     flags.DEFINE_list("details", [], text, values)
-    text = "Where the photos came from, for catalog remove --origin. Default: what --data names."
+    text = "Where the photos came from, for catalog remove --origin. Default: --data, as typed."
     flags.DEFINE_string("origin", None, text, values)
 
 
@@ -147,7 +146,7 @@ def _described(values: Flags) -> tuple[ca.Examples | None, dict[str, Any]]:
 
 
 def _origin(values: Flags) -> str:
-    return values.origin or values.dataset or Path(os.path.abspath(values.data or "")).name
+    return values.origin or values.dataset or values.data or ""
 
 
 def _build(values: Flags, _: list[str]) -> Result:

@@ -8,10 +8,13 @@ import re
 import shutil
 from pathlib import Path
 
+from google.protobuf import empty_pb2
+from google.protobuf.message import DecodeError
+
 from ca_keras import files
 
 _FLAGS, _FLAG = "TF_XLA_FLAGS", "--tf_xla_persistent_cache_directory"
-_MOST_BYTES = 2**29
+_MOST_BYTES = 2**28
 
 
 def keep_programs() -> None:
@@ -42,13 +45,24 @@ def _key() -> str:
     )
     names = "tensorflow", "tensorflow-cpu"
     versions = [own.version for n in names for own in importlib.metadata.distributions(name=n)]
-    described = sorted(set(processor)), versions, os.environ.get("XLA_FLAGS")
+    driver = Path("/proc/driver/nvidia")
+    cards = [
+        own.read_text() for own in (*driver.glob("version"), *driver.glob("gpus/*/information"))
+    ]
+    described = sorted({*processor, *cards}), versions, os.environ.get("XLA_FLAGS")
     return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 
 def _trim(root: Path) -> None:
-    """The programs that were read longest ago go first."""
-    total, found = 0, {path: path.stat() for path in root.glob("*/*")}
-    for path in sorted(found, key=lambda path: -found[path].st_atime):
-        if (total := total + found[path].st_size) > _MOST_BYTES:
+    """The oldest programs go first, and any that a crash has left unfinished, which XLA refuses."""
+    total, found = 0, {path: path.stat() for path in root.glob("*/*.pb")}
+    for path in sorted(found, key=lambda path: -found[path].st_mtime):
+        if (total := total + found[path].st_size) > _MOST_BYTES or not _is_whole(path):
             path.unlink(missing_ok=True)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return empty_pb2.Empty().ParseFromString(path.read_bytes()) > 0
+    except DecodeError:
+        return False

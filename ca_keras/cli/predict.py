@@ -168,6 +168,7 @@ def _decision(row: Row) -> Iterator[str]:
         yield products[0] if row["decision"] == "accept" else " or ".join(products)
         yield f"; {row['decision']}" + " (not calibrated)" * (not row["calibrated"])
         yield f", {row['confidence']:.1%} confident" if "confidence" in row else ""
+        yield "; it may not be enrolled" * (row["calibrated"] and not row["known"])
     if "matches" in row:
         yield "; matches" if row["matches"] else "; does not match"
     yield from (f"\n  {_neighbour(photo)}" for photo in row.get("neighbours", ()))

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _WAIT_SECONDS = 60
 ROUNDING = 5e-3
 # Where checksums start. Those from 0 are of photos that were decoded without their colour profile.
 _DECODER = 1
+_NAMED_AS_UNUSABLE: set[Path] = set()
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS networks (id INTEGER PRIMARY KEY, probe BLOB);
 CREATE TABLE IF NOT EXISTS outputs (
@@ -80,7 +82,8 @@ class Cache:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            if not self._has_failed:
+            if self._path not in _NAMED_AS_UNUSABLE:
+                _NAMED_AS_UNUSABLE.add(self._path)
                 log.warning(
                     "The feature cache %s cannot be used (%s), so photos are embedded anew. "
                     "Delete it, or name another folder in CA_KERAS_CACHE.",

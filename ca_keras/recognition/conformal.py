@@ -50,13 +50,17 @@ def bars_for(scores: Scores, recall: float | None) -> Bars | None:
     shown = filter(None, (_tried(scores, percent / 100) for percent in lower))
     if recall is None:
         return next((own for own in shown if own.mean_choices <= _MOST_CHOICES), None)
-    photos, absent, best = len(scores.own), int(np.sum(scores.own == 0)), next(shown, None)
+    photos, absent, best = (
+        len(scores.own),
+        int(np.sum((scores.own == 0) | (scores.likeness < 0))),
+        next(shown, None),
+    )
     cause = f"These {photos} photos of enrolled products cannot show a recall of {percent(recall)}."
     less = f", or ask for --recall={best.recall:g}" if best else ""
     if photos < (needed := math.ceil(math.log(RISK, recall))):
         raise ShortageError(f"{cause} That needs at least {needed}.", f"Add photos{less}.")
     raise ShortageError(
-        f"{cause} For {absent} of them, the right product is not on the shortlist.",
+        f"{cause} For {absent} of them, the right product is not on the shortlist, or not in view.",
         f"Check their labels, build with a longer --shortlist{less}.",
     )
 
@@ -68,10 +72,15 @@ def _tried(scores: Scores, recall: float) -> Bars | None:
     risks = binom.cdf(np.arange(photos), photos, 1 - recall)
     for misses in (int(np.sum(risks <= risk)) for risk in (FRESH_RISK, RISK)):
         retakes = min(misses // _MISSES_FOR_A_RETAKE, math.ceil(_MOST_RETAKEN * photos))
-        order = np.argsort(scores.likeness)
-        if misses and (share := np.sort(scores.own[order[retakes:]])[misses - retakes - 1]) > 0:
-            likeness = scores.likeness[order[max(retakes - 1, 0)]]
-            likeness = (likeness if retakes else min(likeness, LEAST_LIKENESS)) - _SLACK
+        if retakes:
+            order = np.argsort(scores.likeness)
+            likeness, own = (
+                scores.likeness[order[retakes - 1]] - _SLACK,
+                scores.own[order[retakes:]],
+            )
+        else:  # No miss can be spared to set that bar, so the usual one holds.
+            likeness, own = LEAST_LIKENESS, scores.own * (scores.likeness >= LEAST_LIKENESS)
+        if misses and (share := np.sort(own)[misses - retakes - 1]) > 0:
             share, is_retaken = share * (1 - _SLACK), scores.likeness < likeness
             sizes = np.sum(scores.shortlists >= share, axis=1).clip(1) * ~is_retaken
             return Bars(recall, *map(float, (sizes.mean(), is_retaken.mean(), share, likeness)))

@@ -59,7 +59,7 @@ class Decider:
         with tf.device("/CPU:0"):
             decision = tf.gather(_DECISIONS, steps)
         return {
-            "known": (known >= threshold) & is_product,
+            "known": accept | ((known >= threshold) & is_product),
             "confidence": chance,
             "accept": accept,
             "calibrated": calibrated,

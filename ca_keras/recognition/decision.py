@@ -137,7 +137,9 @@ def require_enough(photos: int, precision: float) -> None:
     if photos < (needed := _needed(0, precision)):
         raise ShortageError(
             f"A precision of {percent(precision)} needs at least {needed} held-back photos, and "
-            f"there are {photos}.",
+            f"there are {photos}."
+            + f" They could show {int(100 * RISK ** (1 / max(photos, 1)))}% at best."
+            * (photos > 3),
             "Add photos, or ask for less with --precision.",
         )
 

@@ -29,6 +29,8 @@ from ca_keras.recognition.support import Candidates, SupportIndex, never_empty
 from ca_keras.recognition.tuned_metric import TunedPhotos
 
 _CANDIDATES_AT_ONCE, _NEVER = 320, -1e6
+# Without photos the metric has no centre, and then any two pictures may have this cosine.
+_ALIKE_UNCENTRED = 0.7
 
 
 class Shortlists(NamedTuple):
@@ -96,7 +98,7 @@ class Pipeline:
         self.network = matching_network.trained(fit, _used(fit), width, patches.shape[1], options)
         self.fusion = weights.of_part(fit, "fusion")
         self.confidence = Confidence(weights.of_part(fit, "confidence"))
-        blanks = fit.get("blanks/features")
+        blanks, self._has_photos = fit.get("blanks/features"), bool(len(index.gallery.counts))
         self._blanks = (
             np.zeros((1, width), "f4") if blanks is None else self.metric(blanks[:, :width]).numpy()
         )
@@ -153,6 +155,8 @@ class Pipeline:
         by_network = by_network or {"": candidates.cosines()[..., 0]}
         alone = hints.joined(fusion.logits(by_network, {"": 1, **self.fusion}))
         blank = tf.reduce_max(tf.matmul(queries.vectors, self._blanks, transpose_b=True), axis=1)
+        if not self._has_photos:
+            blank = tf.nn.relu(blank - _ALIKE_UNCENTRED) / (1 - _ALIKE_UNCENTRED)
         features = confidence.features(candidates, terms, hints.spread(logits), blank)
         return Scored(
             indices=indices,

@@ -132,19 +132,22 @@ class Recogniser:
         self, features: tf.Tensor, bits: tf.Tensor, top_k: int, hints: Hints | None
     ) -> tuple[Queries, Scored]:
         queries = self.pipeline.queries(features, 2 * tf.cast(bits, tf.float32) - 1)
-        with tf.device("/CPU:0"):
-            products = tf.size(self._labels) - 1
-        hints = hints or Hints.none(tf.shape(features)[0], products)
+        hints = hints or Hints.none(tf.shape(features)[0], self._size())
         return queries, self.pipeline.score(queries, hints, top_k)
+
+    def _size(self) -> tf.Tensor:
+        with tf.device("/CPU:0"):
+            return tf.size(self._labels) - 1
 
     def _decided(self, scored: Scored, top_k: int, decider: Decider) -> Answer:
         decided, indices = decider(scored, self.length), scored.indices[:, :top_k]
+        first = decided["choices"][:, :1]
         return decided | {
             "indices": indices,
             "labels": _looked_up(self._labels, indices),
             "scores": scored.scores[:, :top_k],
             # A column, since TFX's BulkInferrer fails on an output of one bare text for each row.
-            "details": _looked_up(self._details, indices[:, :1]),
+            "details": _looked_up(self._details, tf.where(first < 0, self._size(), first)),
             "choices": _looked_up(self._labels, decided["choices"]),
             "choice_details": _looked_up(self._details, decided["choices"]),
         }
@@ -167,11 +170,11 @@ class Recogniser:
 
 
 def _as_json(labels: Sequence[str], details: Mapping[str, Mapping[str, str]]) -> list[str]:
-    """Each product's details, with every column that any product has."""
+    """Each product's details, with every column that any product has, and last empty ones."""
     blank = {column: "" for entries in details.values() for column in entries}
     own = {label: json.dumps({**blank, **details[label]}, ensure_ascii=False) for label in details}
     none = json.dumps(blank, ensure_ascii=False)
-    return [own.get(label, none) for label in labels]
+    return [own.get(label, none) for label in labels] + [none]
 
 
 def _looked_up(texts: tf.Variable, rows: tf.Tensor) -> tf.Tensor:

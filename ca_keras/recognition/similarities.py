@@ -48,7 +48,8 @@ class Similarity:
     ) -> None:
         random = keras.initializers.GlorotUniform(self._seed + len(self._layers))
         start = "zeros" if zero else random
-        self._layers[name] = kind(units, kernel_initializer=start, dtype="float32", **options)
+        options |= {"name": name.replace("/", "_"), "dtype": "float32"}
+        self._layers[name] = kind(units, kernel_initializer=start, **options)
         self._layers[name].build((None, inputs))
 
 

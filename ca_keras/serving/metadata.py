@@ -64,7 +64,7 @@ def is_calibrated(described: dict[str, Any]) -> bool:
 
 def upgraded(outputs: dict[str, np.ndarray], described: dict[str, Any]) -> dict[str, np.ndarray]:
     """A signature's outputs, with those that an older catalogue's export lacks."""
-    if "known" not in outputs or "decision" in outputs:
+    if "known" not in outputs or "calibrated" in outputs:
         return outputs
     calibrated, known = outputs["valid"] & is_calibrated(described), outputs["known"]
     accept = outputs.get("accept", False) & calibrated

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,8 @@ class ServableCatalog(Servable):
         tables = [*self.columns.tables, *self._products.tables]
         return Varying(graph, tables, model.networks.digest, "serve_among", facts)
 
-    def local_signatures(self, top_k: int) -> Mapping[str, Any]:
-        """Here `serving_default` goes through the feature cache."""
+    def through_cache(self, top_k: int) -> Callable[[np.ndarray], Outputs]:
+        """`serving_default` for files as they were named, whose features the cache may have."""
         model = self.model
 
         @tf.function(
@@ -70,13 +70,13 @@ class ServableCatalog(Servable):
         def answer(features: tf.Tensor, bits: tf.Tensor, valid: tf.Tensor) -> Outputs:
             return outputs.finished(model.of_embedded(features, bits, top_k), valid, None)
 
-        def through_cache(image_bytes: tf.Tensor) -> Outputs:
-            files, rows = image_bytes.numpy(), np.arange(len(image_bytes))
+        def of_files(files: np.ndarray) -> Outputs:
+            rows = np.arange(len(files))
             found = embedding.embed_all(model.backbone, Examples(files, rows, 0 * rows, ("",)))
             bits = np.unpackbits(found.patches, axis=-1).astype(bool)
             return answer(found.features, bits, ~np.isin(rows, list(found.problems)))
 
-        return {**self.endpoints(top_k), "serving_default": through_cache}
+        return of_files
 
     def holds(self, digests: Iterable[bytes]) -> set[bytes]:
         """Those of these photos that are enrolled."""

@@ -85,10 +85,16 @@ def stream(
     size = int(np.clip(_VALUES_IN_A_BATCH // np.prod(served.example_shape), 1, 256))
     if question.together and len(names) > (size := MOST_VIEWS):
         raise InputError(f"--together takes at most {size} views of one item, not {len(names)}.")
-    each_name = iter(names)
+    each_name, each_value = iter(names), iter(values)
+    uses_cache = served.through_cache and isinstance(values, list) and not question.needs_items
     with progress.bar("Predicting", len(names), "input") as bar:
         for batch, errors in batches(values, served, size, not question.together):
-            outputs, own = ask(batch), list(itertools.islice(each_name, len(batch)))
+            own = list(itertools.islice(each_name, len(batch)))
+            if uses_cache:  # It knows a photo by its own file, and not by the PNG that is sent.
+                given = np.fromiter(each_value, object, len(batch))
+                outputs = {key: rows.numpy() for key, rows in served.through_cache(given).items()}
+            else:
+                outputs = ask(batch)
             # An item's answer tells only how many of its views could be read.
             valid = outputs["views"] == len(batch) if question.together else outputs["valid"]
             doubts = np.flatnonzero(~np.broadcast_to(valid, len(batch)) & (batch.dtype == object))

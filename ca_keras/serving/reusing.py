@@ -9,6 +9,7 @@ import functools
 import hashlib
 import itertools
 import posixpath
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,11 @@ class Reuse:
         }
         key = hashlib.sha256(repr((_library(), varying.networks, settings)).encode())
         # Whatever is no table counts by its content, so that no change can go unnoticed.
-        others = [own for own in held if _name(own) not in self._tables]
-        constants = [own for own in varying.graph.captured_inputs if own.dtype != tf.resource]
-        for own in (*others, *constants):
+        by_handle = {id(own.handle): own for own in held}
+        for own in varying.graph.captured_inputs:
+            if _name(by_handle.get(id(own))) in self._tables:
+                continue
+            own = by_handle[id(own)] if own.dtype == tf.resource else own
             key.update(tf.io.serialize_tensor(own).numpy())
         for piece in _pieces(varying.graph.graph.as_graph_def(add_shapes=True)):
             key.update(piece)
@@ -64,8 +67,9 @@ class Reuse:
                 ):
                     log.info("Only its tables differ from those of %s.", version)
                     return True
-            except (InputError, DecodeError, tf.errors.NotFoundError):
-                continue
+            except (InputError, DecodeError, tf.errors.OpError):
+                continue  # If the fault is with the new version's disk, writing it all says so.
+        shutil.rmtree(staged, ignore_errors=True)
         return False
 
     def _copied(self, version: str, described: dict[str, Any], staged: Path) -> bool:
@@ -113,8 +117,8 @@ class Reuse:
         return dict(zip(kept, values, strict=True)) | new
 
 
-def _name(variable: tf.Variable) -> str:
-    return variable.name.partition(":")[0]
+def _name(variable: tf.Variable | None) -> str:
+    return "" if variable is None else variable.name.partition(":")[0]
 
 
 def _pieces(graph: tf.compat.v1.GraphDef) -> Iterator[bytes]:

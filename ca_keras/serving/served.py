@@ -23,11 +23,13 @@ class Served:
         described: The metadata that an export has.
         signatures: Functions of tensors that are given by name.
         loaded: What holds an export's variables.
+        through_cache: See `Servable`. An export has none.
     """
 
     described: dict[str, Any]
     signatures: Mapping[str, Any]
     loaded: Any = None
+    through_cache: Any = None
 
     @property
     def example_shape(self) -> tuple[int, ...]:
@@ -53,7 +55,8 @@ class Served:
 @functools.lru_cache(2)
 def live(servable: Servable, top_k: int) -> Served:
     """The signatures that an export of this model would have."""
-    return Served(metadata.describe(servable, top_k, "image"), servable.local_signatures(top_k))
+    described = metadata.describe(servable, top_k, "image")
+    return Served(described, servable.endpoints(top_k), through_cache=servable.through_cache(top_k))
 
 
 def exported(version: str) -> Served:

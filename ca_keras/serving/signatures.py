@@ -125,9 +125,9 @@ class Servable(abc.ABC):
         """What a later version may change while it keeps the graph, if this kind allows that."""
         return None
 
-    def local_signatures(self, top_k: int) -> Mapping[str, Any]:
-        """What `predict` calls where there is no export."""
-        return self.endpoints(top_k)
+    def through_cache(self, top_k: int) -> Callable[[np.ndarray], Outputs] | None:
+        """What `predict` calls for image files, if this kind uses the feature cache."""
+        return None
 
     def endpoints(self, top_k: int, image_key: str = "image") -> dict[str, Endpoint]:
         """The signatures by name. Every input and output has the batch first.

@@ -4,6 +4,7 @@
 const save = document.getElementById("save");
 const enrolled = new Set([...document.querySelectorAll("#labels option")].map((option) => option.value));
 const spellings = new Map([...enrolled].map((label) => [label.toLowerCase(), label]));
+const marked = new Set([...document.querySelectorAll("[data-marked]")].map((option) => option.value));
 const clicked = new WeakMap();
 let isSaved = true;
 
@@ -36,7 +37,8 @@ function changed() {
 
 // An apostrophe keeps a spreadsheet from running a cell or dropping its zeros. Our reader removes it.
 function cell(text) {
-  return `"${text.replace(/^(?='*[-=+@]|0\d+$)/, "'").replaceAll('"', '""')}"`;
+  const mark = marked.has(text) || /^('*[-=+@]|0\d+$)/.test(text) ? "'" : "";
+  return `"${mark}${text.replaceAll('"', '""')}"`;
 }
 
 document.onclick = ({ target }) => {

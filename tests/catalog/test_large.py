@@ -62,7 +62,7 @@ def test_it_answers_as_if_it_were_small_and_opening_solves_nothing(shop, monkeyp
 def test_edits_read_only_their_photos_and_give_what_solving_anew_gives(shop, tmp_path, monkeypatch):
     read, embeddings = [], Store.embeddings
     monkeypatch.setattr(Store, "embeddings", lambda s, ids: read.extend(ids) or embeddings(s, ids))
-    start, (first,) = answers(shop.path), (shop.path / solved.FOLDER).iterdir()
+    start, (first,) = answers(shop.path), (shop.path / solved.FOLDER).glob("*-*")
     edits = [
         (lambda: shop.add(photos((PLACES < 4) & (PRODUCTS == 20), has_contexts=False)), 4),
         (lambda: shop.remove("p3"), 4),

@@ -17,7 +17,12 @@ from ca_keras.recognition.gallery import unit
 from tests import helpers
 from tests.helpers import cli
 
-NAMES = ["=1+1", '<script>alert("x")</script>', "007", *(f"p{number}" for number in range(3, 14))]
+NAMES = [
+    "=1+1",
+    '<script>alert("x")</script>',
+    "May-21",
+    *(f"p{number}" for number in range(3, 14)),
+]
 ENROLLED, EACH = 12, 24
 PIXELS = helpers.patterns(len(NAMES), EACH, noise=10).store.reshape(len(NAMES), EACH, 16, 16, 3)
 
@@ -177,4 +182,16 @@ def test_answers_in_a_browser_make_the_next_answer_right(shop, page, tmp_path):
         "p4": 1,
     } | dict.fromkeys(NAMES[:3], 1)
     assert ca.predict(shop, tomorrow)[0]["choices"][0] == '+new, "one"'
-    assert shop.take_back(origin=manifest.name) == 9
+    assert shop.take_back(origin=str(manifest)) == 9
+
+
+def test_what_was_fitted_to_photos_goes_with_them(shop):
+    before = shop.weights()
+    paths = sorted(write("wrong", range(ENROLLED), [22, 23]).iterdir())
+    labels = [NAMES[product_of(path) - 1] for path in paths]
+    shop.add(ca.Examples.from_arrays(paths, labels, contexts=["service"] * 24), origin="wrong")
+    assert shop.weights() != before
+    shop.take_back(origin="wrong")
+    assert shop.weights() == before
+    with pytest.raises(ca.InputError, match="Give the origin"):
+        shop.take_back(origin="")

@@ -51,12 +51,12 @@ def test_programs_are_private_and_apart_for_each_processor(folder_of, monkeypatc
     assert folder_of() is None
 
 
-def test_the_programs_that_were_read_longest_ago_go_first(folder_of, monkeypatch):
-    folder = folder_of()
-    for age in range(4):
+def test_old_and_unfinished_programs_go(folder_of, monkeypatch):
+    folder, whole = folder_of(), bytes([10, 98, *[0] * 98])
+    for age, content in enumerate((b"", whole[:20], whole, whole, whole)):
         with open(path := f"{folder}/{age}.pb", "wb") as file:
-            file.write(bytes(100))
-        os.utime(path, (1000 - age, 0))
+            file.write(content)
+        os.utime(path, (0, 1000 - age))
     monkeypatch.setattr(compiled, "_MOST_BYTES", 250)
     folder_of()
-    assert sorted(os.listdir(folder)) == ["0.pb", "1.pb"]
+    assert sorted(os.listdir(folder)) == ["2.pb", "3.pb"]

@@ -134,12 +134,12 @@ def test_the_loaders_process_gets_our_gpus_and_their_libraries(tmp_path, monkeyp
 
 
 def test_nothing_is_visible_until_it_has_been_checked(regressor, tmp_path, monkeypatch):
-    def die(staged):
+    def die(staged, only):
         assert (staged / metadata.GRAPH).exists()
         assert not repository.versions(str(tmp_path / "served"))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(verifying, "verify", die)
+    monkeypatch.setattr(verifying, "problems_of", die)
     with pytest.raises(KeyboardInterrupt):
         ca.export(regressor, tmp_path / "served")
     assert not list(tmp_path.rglob(metadata.GRAPH))

@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.catalog import backbone_file
+from ca_keras.catalog import backbone_file, database
+from ca_keras.networks import parts
 from ca_keras.serving import exporting, metadata, models, reusing, verifying
 from ca_keras.serving.rows import as_rows
 from tests import helpers
@@ -25,8 +27,12 @@ def photos(mask):
 def published(tmp_path_factory):
     root = tmp_path_factory.mktemp("reusing")
     enrolled = photos((PLACES < 6) & (PRODUCTS < 16))
-    ca.export(
-        ca.Catalog.build(enrolled, root / "shop", backbone=helpers.backbone()), root / "served"
+    backbone = parts.join([helpers.backbone(), helpers.backbone(keras.layers.ReLU())])
+    catalog = ca.Catalog.build(enrolled, root / "shop", backbone=backbone)
+    with database.editing(catalog.path, "let a learned similarity count") as stored:
+        stored.state.set_fit(stored.state.fit() | {"fusion/vectors": np.array(0.1)}, 16)
+    helpers.finish(
+        helpers.python("-m", "ca_keras", "export", "--model=shop", "--to=served", cwd=root)
     )
     return root
 
