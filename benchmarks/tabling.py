@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from benchmarks import recording
@@ -33,3 +34,9 @@ def half_interval(values: Any) -> float:
 def signed(points: float) -> str:
     """A difference with its sign, unless it rounds to zero."""
     return f"{points:+.1f}".replace("-", "−") if round(points, 1) else "0.0"
+
+
+def ratios(own: Sequence[float], other: Sequence[float]) -> str:
+    """The median and the range of the ratios of turns that followed each other."""
+    each = np.divide(own, other)
+    return f"{np.median(each):.2f}× ({each.min():.2f}–{each.max():.2f})"

@@ -11,6 +11,12 @@ def whitening(spread: np.ndarray, shrinkage: float) -> np.ndarray:
     A direction with `shrinkage` times the mean variance loses half of its variance, and one with
     none is kept as it is. The matrix is symmetric, so fits to different rows share their axes.
     """
+    if len(spread) < spread.shape[1]:  # The same from the rows' products, which are then fewer.
+        rows = spread.astype(np.float64)
+        values, mixes = np.linalg.eigh(rows @ rows.T)
+        scale = shrinkage * values.sum() / spread.shape[1] or 1
+        roots, axes = np.sqrt(1 + values.clip(0) / scale), mixes.T @ rows
+        return np.eye(spread.shape[1]) - axes.T / (scale * roots * (1 + roots)) @ axes
     values, axes = np.linalg.eigh((spread.T @ spread).astype(np.float64))
     gains = (1 + values.clip(0) / (shrinkage * values.mean() or 1)) ** -0.5
     return axes * gains @ axes.T

@@ -59,8 +59,10 @@ _WATCH = _Watch()
 
 
 class _Bar(tqdm):
+    is_shown = False
+
     def display(self, *arguments: Any, **options: Any) -> Any:
-        _WATCH.spoke_at = time.monotonic()
+        _WATCH.spoke_at, self.is_shown = time.monotonic(), True
         return super().display(*arguments, **options)
 
 
@@ -87,3 +89,11 @@ def doing(what: str) -> Iterator[None]:
     """For work that cannot be counted: says what it is, if nothing else has been said for long."""
     with _WATCH.watching(what):
         yield
+
+
+def make_way() -> None:
+    """Takes any bar off its line, so that a result can be printed. It comes back by itself."""
+    for own in _WATCH.bars:
+        if own.is_shown:
+            own.clear()
+            own.is_shown = False

@@ -52,8 +52,9 @@ def test_examples_run(page, table, predictor, tmp_path, monkeypatch):
         )
     if page.name == "catalogue.md":  # Otherwise `few/k0` would join the enrolled `c0/k0`.
         shutil.rmtree("photos/c0")
-    if page.name == "running.md":
+    if page.name in ("running.md", "review.md"):
         write_a_shop(page)
+        shutil.copytree("held_back", "today")
     if page.name == "scenes.md":
         monkeypatch.setattr(owl, "load", shelves.finder)
         for seed, (name, count) in enumerate((("shelves", 3), ("held_back", 5))):

@@ -19,6 +19,7 @@ _FROM_STOCK = {
 _FROM_SHOP = {
     "grocery_all": ("Grocery, all training photos", "all"),
     "grocery_five": ("Grocery, five photos, new products among themselves", "all"),
+    "grocery_unpictured": ("Grocery, names alone", "all"),
 }
 
 
@@ -60,17 +61,19 @@ def product_groups() -> Rows:
 
 @table
 def product_parts() -> Rows:
-    methods = "no_context", "context_gain", "second_stage", "second_stage_gain"
-    yield "Protocol", "Without contexts", "Gain from contexts", "Stage two alone", "Its gain"
-    done = [(_products(p), group) for p, (_, group) in _FROM_STOCK.items() if _products(p)]
-    for protocol, (title, group) in _FROM_STOCK.items():
-        yield title, *(_figure(_products(protocol), m, group, "gain" in m) for m in methods)
-    if done:
-        pairs = {m: np.array([entry[m][group] for entry, group in done]) for m in methods}
-        mean = {
-            m: {"": (v[:, 0].mean(), np.linalg.norm(v[:, 1]) / len(v))} for m, v in pairs.items()
-        }
-        yield "Mean", *(_figure(mean, method, "", "gain" in method) for method in methods)
+    gains = "context_gain", "copies_gain", "second_stage_gain"
+    yield "Protocol", "Contexts", "Augmented copies", "Stage two", "Stage two alone is right for"
+    for protocol, (title, group) in (_FROM_STOCK | _FROM_SHOP).items():
+        if protocol != "grocery_unpictured":
+            entry = _products(protocol)
+            cells = (_figure(entry, gain, group) if gain in entry else "" for gain in gains)
+            yield title, *cells, _figure(entry, "second_stage", group, interval=False)
+    done = [(_products(protocol), group) for protocol, (_, group) in _FROM_STOCK.items()]
+    means = {}
+    for gain in gains:
+        pairs = np.array([entry[gain][group] for entry, group in done if gain in entry])
+        means[gain] = {"": (pairs[:, 0].mean(), np.linalg.norm(pairs[:, 1]) / len(pairs))}
+    yield "Mean of the first five", *(_figure(means, gain, "") for gain in gains), ""
 
 
 @table
@@ -84,18 +87,28 @@ def product_names() -> Rows:
 
 @table
 def product_weights() -> Rows:
-    yield "Protocol", "Head", "Stage one", "Patches", "Whole photos"
+    terms = "shortlist", "tuned", "patches", "vectors"
+    yield "Protocol", "Head", "Shortlist", "Stage one", "Tuned f and g", "Patches", "Whole photos"
     for protocol, (title, _) in (_FROM_STOCK | _FROM_SHOP).items():
-        if weights := _products(protocol).get("weights"):
-            terms = (weights["fusion"].get(name, 0) for name in ("shortlist", "patches", "vectors"))
-            yield (
-                title.partition(":")[0],
-                weights["shortlist"]["head"],
-                *(f"{w:.2f}" for w in terms),
-            )
+        if first := (weights := _products(protocol)["weights"])["shortlist"]:
+            cells = (f"{weights['fusion'].get(name, 0):.1f}" for name in terms)
+            yield title.partition(":")[0], first["head"], first["length"], *cells
 
 
-def _racks(code: str, labels: str) -> np.ndarray:
+@table
+def product_joined() -> Rows:
+    entry = _products("joined")
+    yield "Queries", "Photos", "Accuracy"
+    for name, (accuracy, photos) in entry["by_context"].items():
+        yield f"`{name}`", photos, f"{100 * accuracy:.1f}"
+    yield (
+        f"All, among {entry['products']} products",
+        entry["photos"],
+        _figure(entry, "accuracy", "all"),
+    )
+
+
+def racks(code: str, labels: str) -> np.ndarray:
     """For each product, its photos and each method's right answers, over the reported racks."""
     prefix, sums = f"report, {code}, {labels},", collections.defaultdict(int)
     for key, entry in records("racks").items():
@@ -105,37 +118,39 @@ def _racks(code: str, labels: str) -> np.ndarray:
     return np.array([sums[product] for product in sorted(sums)])
 
 
+def _resampled(counts: np.ndarray) -> np.ndarray:
+    """Each method's accuracy: first as measured, and then with the products drawn anew."""
+    chances = np.full(len(counts), 1 / len(counts))
+    draws = np.random.default_rng(0).multinomial(len(counts), chances, 2000)
+    weights = np.vstack([np.ones(len(counts)), draws])
+    return 100 * (weights @ counts[:, 1:]) / (weights @ counts[:, :1])
+
+
+def _spread(values: np.ndarray, is_gain: bool = False) -> str:
+    return f"{signed(values[0]) if is_gain else f'{values[0]:.1f}'} ± {1.96 * values[1:].std():.1f}"
+
+
 @table
 def product_racks() -> Rows:
-    yield (
-        "Catalogue",
-        "Photos",
-        "Both stages",
-        "Gain",
-        "Stage one",
-        "Matching on its features",
-        "Recall",
-    )
-    released = _racks("396b114", "names")
-    chances = np.full(len(released), 1 / len(released))
-    draws = np.random.default_rng(0).multinomial(len(released), chances, 2000)
-    weights = np.vstack([np.ones(len(released)), draws])
-
-    def percent(counts: np.ndarray) -> np.ndarray:
-        return 100 * (weights @ counts[:, 1:]) / (weights @ counts[:, :1])
-
+    others = "Stage one", "Matching on its features", "Recall"
+    yield "Catalogue", "Both stages", "Over the release", *others, "Over the better of those two"
+    released = _resampled(racks("396b114", "names"))
     for title, own in (
         ("The release `396b114`", released),
-        ("Labels replaced by numbers", _racks("today", "numbers")),
-        ("Labels as they are", _racks("today", "names")),
+        ("Labels replaced by numbers", _resampled(racks("today", "numbers"))),
+        ("Labels as they are", _resampled(racks("today", "names"))),
     ):
-        if len(own) == len(released):
-            found, gain = percent(own), (percent(own) - percent(released))[:, 0]
-            yield (
-                *(title, own[:, 0].sum(), f"{found[0, 0]:.1f} ± {1.96 * found[1:, 0].std():.1f}"),
-                f"{signed(gain[0])} ± {1.96 * gain[1:].std():.1f}" * (own is not released),
-                *(f"{value:.1f}" for value in found[0, 1:]),
-            )
+        gain = _spread(own[:, 0] - released[:, 0], True) * (own is not released)
+        second = _spread(own[:, 0] - own[:, 1 + own[0, 1:3].argmax()], True)
+        yield title, _spread(own[:, 0]), gain, *(f"{value:.1f}" for value in own[0, 1:]), second
+
+
+@table
+def product_sizes() -> Rows:
+    yield "Products", "Photos", "Both stages", "Stage one", "Recall"
+    for title, labels in ((30, "30"), (100, "100"), (300, "300"), ("All, 290 to 340", "names")):
+        own = _resampled(counts := racks("today", labels))
+        yield title, counts[:, 0].sum(), _spread(own[:, 0]), f"{own[0, 1]:.1f}", f"{own[0, 3]:.1f}"
 
 
 @table

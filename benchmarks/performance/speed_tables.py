@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.performance.workloads import COMPILED, EAGER, ROWS
-from benchmarks.tabling import Rows, records, table
+from benchmarks.tabling import Rows, ratios, records, table
 
 _FORMS = {
     "ca_keras": "ca_keras",
@@ -127,8 +127,8 @@ def embedding() -> Rows:
     yield "Backbone", "Photos at a time", "PyTorch, photos per second", *forms.values()
     for backbone, found in records("embedding").items():
         for size, theirs in found["pytorch"].items():
-            ratios = (_ratios(found[form][size], theirs) for form in forms)
-            yield f"`{backbone}`", size, f"{np.median(theirs):.1f}", *ratios
+            cells = (ratios(found[form][size], theirs) for form in forms)
+            yield f"`{backbone}`", size, f"{np.median(theirs):.1f}", *cells
 
 
 @table
@@ -138,14 +138,36 @@ def starting() -> Rows:
         ("quick", "yardstick", "Importing TensorFlow, for comparison"),
         ("quick", "listing", "`catalog list`"),
         ("quick", "help", "`train --help`"),
-        ("arrays", "first_step", "`train` on `glyphs`, to its first step"),
-        ("files", "first_step", "`train` on Omniglot's files, likewise"),
     ):
         turns = records("starting")[part][key]
         yield title, f"{np.median(turns):.1f} ({min(turns):.1f}–{max(turns):.1f})"
 
 
-def _ratios(own: list[float], other: list[float]) -> str:
-    """The median and the range of the ratios of turns that followed each other."""
-    ratios = np.divide(own, other)
-    return f"{np.median(ratios):.2f}× ({ratios.min():.2f}–{ratios.max():.2f})"
+@table
+def waits() -> Rows:
+    yield "Wait", "The release, seconds", "Today", "Ratio"
+    for key, title in (
+        ("opening 54000", "Opening 54,000 products, with the backbone"),
+        ("publishing 54000", "`export` of those, after one product was added"),
+        ("publishing 40", "The same for 40 products"),
+        ("training", "`train` on `glyphs` to its first step, from the second run on"),
+    ):
+        then, now = (records("waits")[key][code] for code in ("396b114", "today"))
+        yield title, f"{np.median(then):.1f}", f"{np.median(now):.1f}", ratios(now, then)
+
+
+@table
+def answering() -> Rows:
+    yield "For 16 photos", "Milliseconds", "Beside", "Milliseconds", "Ratio of the times"
+    for key, found in records("answering").items():
+        title, own, rival, other = f"The shortlist among {key}", "shortlist", "FAISS", "faiss"
+        if key == "stages":
+            title, own = (
+                f"All that follows the backbone, among {found['products']} products",
+                "rest",
+            )
+            rival, other = "The backbone", "backbone"
+        else:
+            other = min("faiss", "faiss_blas", key=lambda name: np.median(found[name]))
+        times = (f"{1000 * np.median(found[name]):,.0f}" for name in (own, other))
+        yield title, next(times), rival, next(times), ratios(found[own], found[other])

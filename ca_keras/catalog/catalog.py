@@ -160,7 +160,8 @@ class Catalog(Editor):
             _require_new(folder)
             with files.atomic(folder / database.BACKBONE) as scratch:
                 network.save(scratch)
-                network = loading.load(scratch)  # A copy, and proof that it will open again.
+                if isinstance(backbone, keras.Model) or fine_tune_epochs:
+                    network = loading.load(scratch)  # A copy, and proof that it will open again.
             layout = backbone_file.layout_of(network, folder)
             with database.created(folder, dataclasses.asdict(options), layout) as stored:
                 enrolment.keep(stored, batch, copied, unnamed, not nocontext, origin)

@@ -119,6 +119,7 @@ def run(arguments: list[str]) -> int:
         for piece in (
             _json_pieces(result.data) if values.json else (f"{line}\n" for line in result.lines)
         ):
+            progress.make_way()
             sys.stdout.write(piece)
         sys.stdout.flush()
         return result.status() if callable(result.status) else result.status

@@ -69,7 +69,11 @@ def _linear(sample: Gallery, block: slice) -> np.ndarray:
     """The map from a product's mean to its weights in the regression."""
     counts = sample.counts[sample.products, None]
     rows = sample.vectors[:, block] / np.sqrt(counts, dtype=np.float32)
-    moment = (rows.T @ rows).astype(np.float64)
-    moment /= np.diag(moment).mean() or 1
-    penalty = _RIDGE * (1 + len(moment) / len(rows))  # Few photos lean on the plain means.
-    return algebra.ridge(moment, np.eye(len(moment)), penalty).astype(np.float32)
+    count, width = rows.shape
+    rows = rows / (float(np.sum(rows**2, dtype=float) / width) ** 0.5 or 1)
+    penalty = _RIDGE * (1 + width / count)  # Few photos lean on the plain means.
+    if count < width:  # The same from the rows' products, which are then fewer.
+        found = (np.eye(width) - rows.T @ algebra.ridge(rows @ rows.T, rows, penalty)) / penalty
+    else:
+        found = algebra.ridge(rows.T @ rows, np.eye(width), penalty)
+    return found.astype(np.float32)
