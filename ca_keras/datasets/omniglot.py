@@ -8,15 +8,9 @@ import numpy as np
 from ca_keras.data import folders
 from ca_keras.data.examples import Examples
 from ca_keras.datasets import tfds
-from ca_keras.datasets.source import Preset, locate
+from ca_keras.datasets.source import DRAWINGS, locate
 
-PRESET = Preset(
-    {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
-    | {"iterations": 4000, "validate_every": 1000},
-    by_learner={"maml": {"iterations": 8000}},  # Its steps cost less.
-    many_ways={"network": "strokes", "train_ways": 30, "queries": 2, "meta_batch": 2}
-    | {"iterations": 5000, "inner_steps": 1, "first_order": True},
-)
+PRESET = DRAWINGS
 _CHARACTERS, _VALIDATION, _TEST = 1623, 100, 423
 
 

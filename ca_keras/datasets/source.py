@@ -28,6 +28,13 @@ class Preset:
     are_photos: bool = False
 
 
+DRAWINGS = Preset(
+    {"image_size": 28, "channels": 1, "augment": ("turns", "shift")}
+    | {"iterations": 4000, "validate_every": 1000},
+    by_learner={"maml": {"iterations": 8000}},  # Its steps cost less.
+    many_ways={"network": "strokes", "train_ways": 30, "queries": 2, "meta_batch": 2}
+    | {"iterations": 5000, "inner_steps": 1, "first_order": True},
+)
 PHOTOS = Preset(
     {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift"), "first_order": True}
     | {"iterations": 5000, "validate_every": 1000},

@@ -6,10 +6,10 @@ import numpy as np
 
 from ca_keras.data.examples import Examples
 from ca_keras.datasets.registry import preset_of
-from ca_keras.datasets.source import Values
+from ca_keras.datasets.source import DRAWINGS, Values
 from ca_keras.errors import InputError, log, require_choice
 from ca_keras.networks import signals
-from ca_keras.training import context_tasks, plan, preparing, unused
+from ca_keras.training import context_tasks, drawings, plan, preparing, unused
 from ca_keras.training.settings import Settings
 
 _LEARNERS: dict[str, Values] = {
@@ -112,8 +112,15 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
     return values
 
 
+def has_drawings(examples: Examples, asked: Settings) -> bool:
+    """Whether they get the settings of line drawings, without being a named source."""
+    is_free = not examples.source and examples.targets is None and not asked.backbone
+    is_free &= (asked.task, asked.preset) == ("classes", "default")
+    return is_free and drawings.are_line_drawings(examples)
+
+
 def _for_source(examples: Examples, asked: Settings) -> Values:
-    preset = preset_of(examples.source)
+    preset = DRAWINGS if has_drawings(examples, asked) else preset_of(examples.source)
     values = preset.always | preset.by_learner.get(asked.learner, {})
     is_tied = asked.learner == "reptile" or asked.head == "fixed" or asked.preset == "paper"
     if is_tied or asked.backbone or not preset.many_ways:

@@ -56,6 +56,11 @@ def train(
         **settings: Any fields of `Settings`.
     """
     chosen = changes.with_stored(presets.resolve(examples, settings), settings, Path(path))
+    if not is_run(Path(path)) and presets.has_drawings(examples, chosen):
+        log.info(
+            "The pictures are line drawings, so the settings that you left out are those that suit "
+            "such: small, grey and turned, with up to 30 classes in a training episode."
+        )
     unused.announce(settings, chosen, examples, body)
     return carry_out(chosen, examples, Path(path), body, skip_unreadable)
 
