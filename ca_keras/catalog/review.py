@@ -56,7 +56,7 @@ def review(
         model, nearest = pipeline.confidence, own.features[:, confidence.FEATURES.index("nearest")]
         known = model.logit("known", own.features).numpy() - model.threshold
         groups = traffic.missing(vectors, known, own.indices[:, 0], nearest, _MOST_GROUPS)
-        telling = traffic.most_telling(vectors, 1 - own.scores[:, 0], nearest, _MOST_UNCERTAIN)
+        telling = traffic.most_telling(vectors, nearest, _MOST_UNCERTAIN)
     sizes = np.sum(decided["choices"].numpy() >= 0, axis=1).clip(_FEWEST_CHOICES)
     counts = collections.Counter(decided["decision"].numpy().astype(str))
     found = {

@@ -93,7 +93,10 @@ class SupportIndex:
         """The shortlists of these `[photos, candidates]` products, given all products' scores."""
         support, origins, _, counts = self.nearest(queries, products)
         tuned = tf.zeros([tf.shape(products)[0], products.shape[1], 0, 2])
-        tuned = self._tuned.cosines(queries, support, origins) if self._tuned else tuned
+        if self._tuned:
+            near, _, lacks_near = self._by_domain(queries.domains, products)
+            is_mixed = tf.reduce_any(lacks_near, axis=1) & tf.reduce_any(near > 0, axis=1)
+            tuned = self._tuned.cosines(queries, support, origins, is_mixed)
         if isinstance(self._patches, np.ndarray):
             codes = self._patches[origins[..., :PATCHED].numpy()]
         else:
@@ -129,16 +132,20 @@ class SupportIndex:
 
         If a candidate has no photos from the query's domain, the others may not use theirs.
         """
-        products = tf.minimum(products, tf.size(self._starts) - 1)
-        starts = tf.gather(self._starts, products)
-        counts = tf.unstack(tf.gather(self._counts, products, axis=1))
-        if len(counts) == 1:
-            return starts, counts[0]
-        is_first = tf.equal(domains, 0)[:, None]
-        near, far = tf.where(is_first, *counts), tf.where(is_first, *counts[::-1])
-        only_far = tf.reduce_any((near < 1) & (far > 0), axis=1, keepdims=True) & (far > 0)
-        first = tf.where(only_far & is_first, starts + near, starts)
+        starts = tf.gather(self._starts, tf.minimum(products, tf.size(self._starts) - 1))
+        near, far, lacks_near = self._by_domain(domains, products)
+        only_far = tf.reduce_any(lacks_near, axis=1, keepdims=True) & (far > 0)
+        first = tf.where(only_far & tf.equal(domains, 0)[:, None], starts + near, starts)
         return first, tf.where(only_far, far, near + far)
+
+    def _by_domain(self, domains: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Each candidate's numbers of near and of far photos, and whether it has only far ones."""
+        products = tf.minimum(products, tf.size(self._starts) - 1)
+        near, *others = tf.unstack(tf.gather(self._counts, products, axis=1))
+        far, is_first = 0 * near, tf.equal(domains, 0)[:, None]
+        if others:
+            near, far = tf.where(is_first, near, *others), tf.where(is_first, *others, near)
+        return near, far, (near < 1) & (far > 0)
 
 
 def never_empty(rows: np.ndarray) -> np.ndarray:

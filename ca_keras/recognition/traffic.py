@@ -11,7 +11,6 @@ from ca_keras.recognition.gallery import unit
 _LEAST_COSINE = 0.7
 # What counts for a group besides its low chance of being known, each in standard deviations.
 _FOR_SIZE, _FOR_A_BETTER_CLAIM, _AGAINST_A_REPEAT = 0.4, 0.5, 1.5
-_LEAST_DOUBT = 0.1
 
 
 def missing(
@@ -47,24 +46,22 @@ def missing(
     return found
 
 
-def most_telling(
-    vectors: np.ndarray, doubt: np.ndarray, nearest: np.ndarray, most: int
-) -> list[int]:
-    """The rows whose labels would settle the most doubt, best first.
+def most_telling(vectors: np.ndarray, nearest: np.ndarray, most: int) -> list[int]:
+    """The rows whose labels would teach the most about the others, best first.
 
     A confirmed photo helps each photo to which it is nearer than any that is enrolled. This
     greedily adds the one that helps most, so it passes over repeats and over lone oddities.
+    Doubt earns no priority: a sure product that gets no photo soon loses to a twin that does.
 
     Args:
         vectors: `[photos, features]`, through the metric.
-        doubt: `[photos]`, the share of the shortlist that is not the first label's.
         nearest: `[photos]`, the cosine with the nearest enrolled photo.
         most: How many to give at most.
     """
-    cosines, weights, covered = vectors @ vectors.T, doubt + _LEAST_DOUBT, nearest.copy()
+    cosines, covered = vectors @ vectors.T, nearest.copy()
 
     def gain(row: int) -> float:
-        return float(np.maximum(cosines[row] - covered, 0) @ weights)
+        return float(np.maximum(cosines[row] - covered, 0).sum())
 
     # A gain can only fall, so only the best needs working out again.
     heap, found = sorted((-gain(row), row) for row in range(len(vectors))), list[int]()

@@ -50,9 +50,15 @@ class TunedPhotos:
         self._photos = tables.table(photos, "tuned_photos")
         self._columns, self._share = blocks(widths)[part], fit["metric/shares"][part]
 
-    def cosines(self, queries: Queries, support: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
-        """`[photos, candidates, shots, 2]`: by f and g, and by their frozen original."""
+    def cosines(
+        self, queries: Queries, support: tf.Tensor, origins: tf.Tensor, is_mixed: tf.Tensor
+    ) -> tf.Tensor:
+        """`[photos, candidates, shots, 2]`: by f and g, and by the frozen block that they replace.
+
+        In a shortlist where only some candidates have photos from the query's domain, stage one
+        has read other photos than the support. There f and g add to it, and replace nothing.
+        """
         photos, own = tf.cast(tables.rows_of(self._photos, origins), tf.float32), self._columns
         tuned = tf.einsum("bd,bkpd->bkp", queries.tuned, photos)
         frozen = tf.einsum("bd,bkpd->bkp", queries.vectors[:, own], support[..., own])
-        return tf.stack([tuned, frozen / self._share], axis=-1)
+        return tf.stack([tuned, tf.where(is_mixed[:, None, None], 0.0, frozen / self._share)], -1)

@@ -87,8 +87,8 @@ def test_the_photos_to_confirm_are_doubtful_and_typical_and_no_repeats():
     rng = np.random.default_rng(0)
     groups = np.repeat(range(4), [30, 20, 30, 1])
     vectors = unit(np.eye(64)[groups] + rng.normal(0, 0.03, (len(groups), 64)))
-    doubt, nearest = np.where(groups == 2, 0, 0.5), np.where(groups == 2, 0.97, 0.3)
-    assert groups[traffic.most_telling(vectors, doubt, nearest, 2)].tolist() == [0, 1]
+    nearest = np.where(groups == 2, 0.97, 0.3)
+    assert groups[traffic.most_telling(vectors, nearest, 2)].tolist() == [0, 1]
 
 
 def test_drift_has_its_own_exit_status(shop, capsys):
