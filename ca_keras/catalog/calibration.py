@@ -169,7 +169,9 @@ def fitted(
     start = start.without_strangers() if found.asked_strangers == 0 and is_known.all() else start
     model, chances = _regressions(start, outcomes, answers.products[sources])
     picks, folds = np.append(answers.indices[:, 0], answers.picks[hidden]), _folds(answers)[sources]
-    outcomes = outcomes._replace(importance=weights[:, 0] * (len(set(folds)) > 1))
+    # Made-up strangers go to products with an enrolled twin, and say nothing of those without.
+    teaches = (np.arange(len(sources)) < len(hidden)) & (len(set(folds)) > 1)
+    outcomes = outcomes._replace(importance=weights[:, 0] * teaches)
     biases, chances = _biases(chances, picks, outcomes, folds, len(labels))
     chances *= confidence.of_a_product(features, found.least_likeness).numpy()
     chances *= confidence.likeness(features) >= found.least_likeness

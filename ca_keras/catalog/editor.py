@@ -151,9 +151,8 @@ class Editor:
                 raise InputError(f"There is a product {new!r} already. To join them, add --merge.")
             elif stored.products.relabel(product, new):
                 stored.state.outdate()
-            kinds = stored.state.calibration(), stored.of_scenes().state.calibration()
-            has_bias = any(old in own.biases for own in kinds if own)
-            if stored.photos.relabel_held_back(old, new) or has_bias:
+            stored.state.relabel_bias(old, new)
+            if stored.photos.relabel_held_back(old, new):
                 stored.state.outdate()
 
     def move(self, photos: Paths, to: str, *, product: Labels = None) -> None:

@@ -87,6 +87,13 @@ class State:
             if found := own.calibration():
                 own.set_calibration(found._replace(outdated=True, failure=""))
 
+    def relabel_bias(self, old: str, new: str) -> None:
+        """Lets a product keep what the calibrations have learned of it, under another label."""
+        for own in (State(self._sql), State(self._sql, "scene_")):
+            if (found := own.calibration()) and old in (biases := dict(found.biases)):
+                biases[new] = biases.pop(old)
+                own.set_calibration(found._replace(biases=biases))
+
     def finder(self) -> tuple[str, Fit] | None:
         """The digest of the finder's network and its fitted weights, if there is a finder."""
         digest = self._value("network", "finder")

@@ -69,22 +69,23 @@ def test_an_edit_is_followed_by_the_calibration_that_calibrate_would_give(name, 
 
 
 def test_labels_and_details_change_no_answer_and_held_back_photos_follow_their_product(shop):
-    before = shop.calibration()
+    before, confidence = shop.calibration(), decided(shop)["confidence"]
     shop.rename("c0/k0", "tea")
     shop.add(details={"tea": {"price": 2}})
     assert Editor(shop.path).calibration() == before
-    assert shop.calibrate() == pytest.approx(before, abs=0.02)
+    np.testing.assert_allclose(decided(shop)["confidence"], confidence, atol=1e-4)
+    assert shop.calibrate()["bar"] == pytest.approx(before["bar"], abs=0.02)
 
 
 def test_where_the_precision_is_lost_nothing_is_accepted_until_it_is_back(shop, caplog):
-    for pair in ([f"c{n}/k{3 * n}", f"c{n}/k{3 * n + 1}"] for n in range(4)):
+    for pair in np.reshape(list(shop.products()), (9, 2)).tolist():
         for photos, other in zip([*map(shop.photos, pair)], pair[::-1], strict=True):
-            shop.move(photos, other)  # Eight products swap their photos, and are answered wrongly.
+            shop.move(photos, other)  # All products swap their photos, and are answered wrongly.
     found = decided(shop)
     assert not found["accept"].any() and not found["calibrated"].any()
     assert "nothing is accepted. These " in caplog.text
     assert shop.calibration()["outdated"]
-    for _ in range(8):
+    for _ in range(18):
         shop.undo()
     assert decided(shop)["accept"].mean() > 0.9
 

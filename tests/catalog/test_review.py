@@ -83,7 +83,7 @@ def test_missing_products_come_first_and_nothing_is_learned(shop, caplog):
     assert (shop.path / "catalog.sqlite").read_bytes() == before
 
 
-def test_the_photos_to_confirm_are_doubtful_and_typical_and_no_repeats():
+def test_the_photos_to_confirm_are_unfamiliar_and_typical_and_no_repeats():
     rng = np.random.default_rng(0)
     groups = np.repeat(range(4), [30, 20, 30, 1])
     vectors = unit(np.eye(64)[groups] + rng.normal(0, 0.03, (len(groups), 64)))
