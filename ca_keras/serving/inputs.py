@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ca_keras import files
-from ca_keras.data import archives, arrays, folders, held, images, limits, notices, sheets, tables
+from ca_keras.data import archives, arrays, folders, held, images, limits, notices
 from ca_keras.data.encoded import Encoded
 from ca_keras.data.examples import Examples, as_model_inputs
 from ca_keras.data.reading import SHEET_SUFFIXES
@@ -93,11 +93,15 @@ def _images(item: Any) -> Sequence[Encoded]:
             return found
         raise InputError(f"There are no images in {item}.")
     if Path(item).suffix.lower() in SHEET_SUFFIXES:
+        from ca_keras.data import tables  # Only now, since pandas is slow to import.
+
         return tables.listed_in(files.existing(item, "The manifest"))
     return [str(item)]
 
 
 def _table(path: Path, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    from ca_keras.data import sheets
+
     if not columns or path.suffix.lower() not in SHEET_SUFFIXES:
         takes = "CSV tables" if columns else ".npz files"
         raise InputError(f"This model takes {takes}, which {path} is not.")

@@ -65,8 +65,9 @@ def test_every_signature_equals_predict(kind, exported, photos, request):
     default, examples, classified, tensor, empty = verifying.run(exported[kind], requests)
     expected = ca.predict(request.getfixturevalue(kind), rows)
     assert [row["valid"] for row in expected] == [False, *[True] * len(good), False, False]
-    decided = ["known", "confidence", "accept", "calibrated", "details"] * (kind == "catalog")
-    assert set(default) == {"labels", "scores", "valid", *decided}
+    decided = ["known", "confidence", "accept", "calibrated", "details"]
+    decided += ["decision", "choices", "choice_details"]
+    assert set(default) == {"labels", "scores", "valid", *decided * (kind == "catalog")}
     assert_equal_rows(default, expected)
     assert_equal_rows(examples, expected)
     assert_equal_rows(tensor, expected[1:-2])
@@ -156,8 +157,10 @@ def test_verify_gives_the_servers_own_answer_and_predict_converts(exported, phot
 )
 def test_an_older_export_accepts_only_under_its_calibration(described, holds):
     outputs = dict.fromkeys(("valid", "known", "accept"), np.array([True]))
+    outputs |= {"labels": np.array([[b"tea"]], object), "scores": np.ones((1, 1))}
     (row,) = as_rows([0], metadata.upgraded(outputs, described))
     assert row["calibrated"] == row["accept"] == holds
+    assert (row["decision"], row["choices"]) == ("accept" if holds else "choose", ["tea"])
 
 
 def test_a_regressor_equals_predict(exported, regressor):
@@ -225,8 +228,10 @@ def test_2000_requests_from_8_threads(exported, photos, tmp_path):
 
 def test_weights_are_stored_once_with_metadata_and_warm_up(exported, predictor):
     version = exported["predictor"]
-    stored = tf.train.list_variables(str(version / "variables" / "variables"))
-    assert sum(np.prod(shape) for _, shape in stored if shape) == predictor.count_params()
+    stored = tf.train.load_checkpoint(str(version / "variables" / "variables"))
+    floats = (name for name, own in stored.get_variable_to_dtype_map().items() if own.is_floating)
+    tensors = [stored.get_tensor(name) for name in floats]
+    assert sum(own.size for own in tensors if own.ndim) == predictor.count_params()
     described = metadata.read(str(version))
     assert (described["classes"], described["input_shape"]) == (["k0", "k1", "k2"], [16, 16, 3])
     assert "best checkpoint" in described["source"]
