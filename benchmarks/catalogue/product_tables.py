@@ -42,7 +42,9 @@ def product_accuracy() -> Rows:
     for protocol, (title, group) in (_FROM_STOCK | _FROM_SHOP).items():
         entry = _products(protocol)
         others = ("first_stage", "baseline_matching", "shortlist_recall")
-        cells = (_figure(entry, method, group, interval=False) for method in others)
+        cells = [_figure(entry, method, group, interval=False) for method in others]
+        if protocol == "grocery_unpictured":  # It has no photos to match.
+            cells[1] = ""
         yield title, entry.get("photos", ""), _figure(entry, "accuracy", group), *cells
 
 
