@@ -171,3 +171,19 @@ def answering() -> Rows:
             other = min("faiss", "faiss_blas", key=lambda name: np.median(found[name]))
         times = (f"{1000 * np.median(found[name]):,.0f}" for name in (own, other))
         yield title, next(times), rival, next(times), ratios(found[own], found[other])
+
+
+@table
+def overheads() -> Rows:
+    yield "Job", "Products", "Photos", "Embedding them", "All else", "Its share", "Peak memory"
+    for key, title in (
+        ("grocery", "`build`, five photos of each grocery"),
+        ("covers", "`build`, one photo of each DVD cover"),
+        ("joined", "`build`, all data sets joined"),
+        ("review", "`review`"),
+    ):
+        if own := records("overheads").get(key):
+            sizes = (f"{own[name]:,}" for name in ("products", "photos"))
+            seconds = (f"{own[name]:,.0f} s" for name in ("embedding", "rest"))
+            share, peak = own["rest"] / own["embedding"], own["megabytes"] / 1024
+            yield title, *sizes, *seconds, f"{share:.0%}", f"{peak:.1f} GiB"
