@@ -13,7 +13,7 @@ from ca_keras.recognition.finder import LEAST_LOGIT, Finder
 MOST_ITEMS = 200
 Answer = dict[str, tf.Tensor]
 _CROPS_AT_ONCE = 16
-_INSIDE, _COST_OF_NESTING = 0.8, 0.6
+_INSIDE, _COST_OF_NESTING, _COST_OF_CLUTTER = 0.8, 0.6, 3.0
 
 
 class Scene(NamedTuple):
@@ -49,10 +49,11 @@ def reader(
         )
         crops, edges, size, is_whole = _crops(file, boxes[:MOST_ITEMS], shape)
         count, found = tf.shape(edges)[0], _in_batches(traced, crops)
-        own = logits[:count] + found.pop("familiarity")[:count]
+        familiarity = found.pop("familiarity")[:count]
+        own = logits[:count] + familiarity
         own -= _COST_OF_NESTING * tf.cast(_is_outdone(edges, own), tf.float32)
-        chances = tf.sigmoid(own)
-        prominence = tf.where(own > LEAST_LOGIT, chances * _salience(boxes[:count]), -1)
+        chances, salience = tf.sigmoid(own), _salience(boxes[:count], familiarity)
+        prominence = tf.where(own > LEAST_LOGIT, chances * salience, -1)
         rows = tf.math.top_k(prominence, tf.reduce_sum(tf.cast(prominence >= 0, tf.int32))).indices
         found |= {"boxes": edges, "box_scores": chances}
         items = {name: tf.gather(values, rows) for name, values in found.items()}
@@ -107,7 +108,8 @@ def _is_outdone(boxes: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_any(is_nested & (logits > logits[:, None]), axis=1)
 
 
-def _salience(boxes: tf.Tensor) -> tf.Tensor:
-    """Larger for large boxes, and for those near the middle."""
+def _salience(boxes: tf.Tensor, familiarity: tf.Tensor) -> tf.Tensor:
+    """Larger for large boxes and for those near the middle, unless they are like no product."""
     off_centre = tf.reduce_sum(((boxes[:, :2] + boxes[:, 2:]) / 2 - 0.5) ** 2, axis=1)
-    return tf.sqrt(tf.nn.relu(overlap.areas(boxes))) * (1 - off_centre)
+    trust = tf.exp(_COST_OF_CLUTTER * tf.minimum(familiarity, 0))
+    return tf.sqrt(tf.nn.relu(overlap.areas(boxes))) * (1 - off_centre) * trust

@@ -88,3 +88,9 @@ def test_each_true_box_is_matched_once_and_by_the_surest():
     assert rows.tolist() == [0, -1, -1, 2]
     assert overlap.average_precision(scores, rows >= 0, 3) == pytest.approx((1 + 0.5) / 3)
     assert overlap.matched(found[:0], scores[:0], truth).size == 0
+
+
+def test_a_small_product_in_a_corner_goes_before_large_clutter_but_after_a_large_stranger():
+    boxes = tf.constant([[0.0, 0.0, 0.3, 0.3], [0.2, 0.2, 0.8, 0.8], [0.2, 0.2, 0.8, 0.8]])
+    product, clutter, stranger = scenes._salience(boxes, tf.constant([1.0, -0.6, 0.0])).numpy()
+    assert clutter < product < stranger
