@@ -166,7 +166,7 @@ def grocery():
     shutil.copy(max(products[0].iterdir()), "photo.jpg")
     catalogue = follow(CATALOGUE, catalog_build="--backbone=dinov2-small")
     for name in ("predict", "verify"):
-        assert re.search(r"photo.jpg: Banana .*; accept", catalogue[name]), catalogue[name]
+        assert re.search(r"photo.jpg: Banana; accept", catalogue[name]), catalogue[name]
     assert "photo.jpg: Banana " in follow(TRAINING, train=BRIEFLY)["predict"]
 
 
