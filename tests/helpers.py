@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -119,6 +120,11 @@ def cli(*arguments):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         assert main.run([*map(str, arguments), "--json"]) == 0
     return json.loads(output.getvalue())
+
+
+def messages(errors):
+    """The lines of standard error, without the bars and notices that a slow machine adds."""
+    return [own for own in errors.splitlines() if not re.search(r"^\s*$|%\|| s so far\.$", own)]
 
 
 @contextlib.contextmanager

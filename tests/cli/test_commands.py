@@ -34,7 +34,7 @@ def test_the_main_job(photos, tmp_path):
     )
     output, errors = process.communicate()
     found, absent = json.loads(output)["predictions"]
-    assert (errors, found["labels"][0], absent["valid"]) == ("", "k16", False)
+    assert (helpers.messages(errors), found["labels"][0], absent["valid"]) == ([], "k16", False)
 
     assert cli("export", f"--model={model}", f"--to={served}", "--top_k=2")["version"] == 1
     assert cli("verify", f"--model={served}", photo)["ok"]
@@ -157,7 +157,7 @@ def test_a_mistake_gets_two_lines_at_most(line, cause, photos, run, tmp_path, ca
     output, errors = capsys.readouterr()
     assert cause in errors
     assert (output, list(tmp_path.iterdir())) == ("", [])
-    assert len(errors.splitlines()) <= 2
+    assert len(helpers.messages(errors)) <= 2
 
 
 @pytest.mark.parametrize("command", main.COMMANDS)
