@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.performance.workloads import COMPILED, EAGER, ROWS
-from benchmarks.tabling import Rows, ratios, records, table
+from benchmarks.tabling import Rows, once_recorded, ratios, records, table
 
 _FORMS = {
     "ca_keras": "ca_keras",
@@ -144,6 +144,7 @@ def starting() -> Rows:
 
 
 @table
+@once_recorded("waits", "training")
 def waits() -> Rows:
     yield "Wait", "The release, seconds", "Today", "Ratio"
     for key, title in (
@@ -157,6 +158,7 @@ def waits() -> Rows:
 
 
 @table
+@once_recorded("answering", "stages")
 def answering() -> Rows:
     yield "For 16 photos", "Milliseconds", "Beside", "Milliseconds", "Ratio of the times"
     for key, found in records("answering").items():

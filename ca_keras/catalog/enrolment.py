@@ -10,7 +10,7 @@ from ca_keras import files
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.products import storable
 from ca_keras.catalog.store import Store
-from ca_keras.data import folders, identifiers, notices, tables
+from ca_keras.data import folders, identifiers, notices
 from ca_keras.data.examples import Examples
 from ca_keras.data.reading import SHEET_SUFFIXES
 from ca_keras.errors import InputError, log, some
@@ -92,6 +92,8 @@ def without_labels(source: Unlabelled) -> Examples:
     for path in [source] if not isinstance(source, Sequence) or isinstance(source, str) else source:
         place = files.existing(path, "The unlabelled photo or folder")
         if place.is_file() and place.suffix.lower() in SHEET_SUFFIXES:
+            from ca_keras.data import tables  # Only now, since pandas is slow to import.
+
             paths += tables.listed_in(place)
         else:
             paths += folders.image_files(place) if place.is_dir() else [place]

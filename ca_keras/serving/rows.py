@@ -24,6 +24,8 @@ def as_rows(
         if "labels" in row:
             row["labels"] = row["labels"][:top_k]
             row["scores"] = row["scores"][: len(row["labels"])]
+        if isinstance(own.get("decision"), list):  # serve_examples wraps each bare text.
+            row["decision"] = own["decision"][0]
         if "details" in row:
             row["details"] = json.loads(own["details"][0] or "{}")
         if "choice_details" in row:
