@@ -176,6 +176,7 @@ def answering() -> Rows:
 
 
 @table
+@once_recorded("overheads", "grocery")
 def overheads() -> Rows:
     yield "Job", "Products", "Photos", "Embedding them", "All else", "Its share", "Peak memory"
     for key, title in (
