@@ -4,9 +4,6 @@ The catalogue is fitted to its first few products and then filled, since what it
 not change these costs. Times are the processor's seconds.
 """
 
-import collections
-import contextlib
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,22 +15,13 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue.scale import enrol
+from benchmarks.performance.turns import Clock
 from ca_keras.catalog import database
 from ca_keras.recognition import label_errors
 
 FITTED = 10
 FLAGS = flags.FLAGS
 flags.DEFINE_integer("audit_every", 1, "Compares only every nth row, and scales that time up.")
-
-
-class Clock(collections.Counter):
-    """Seconds by name."""
-
-    @contextlib.contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        started = sum(os.times()[:4])
-        yield
-        self[name] += sum(os.times()[:4]) - started
 
 
 def filled(folder: Path, products: int) -> ca.Catalog:

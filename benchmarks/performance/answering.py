@@ -9,7 +9,7 @@ from absl import app, flags
 
 import ca_keras as ca
 from benchmarks import recording
-from benchmarks.performance.turns import Rival, Work
+from benchmarks.performance.turns import Rival, Work, use_onednn
 
 BATCH, LENGTH, WIDTH = 16, 20, 2241
 
@@ -81,6 +81,7 @@ def seconds(*rivals: Rival) -> dict[str, list[float]]:
 
 
 def main(_: list[str]) -> None:
+    use_onednn()
     both = Rival(stages, Path(FLAGS.catalog))
     recording.record("answering", "stages", both.report | seconds(both))
     for products in map(int, FLAGS.products):

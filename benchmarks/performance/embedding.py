@@ -16,7 +16,7 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.performance import embedding_peers
-from benchmarks.performance.turns import Rival, Work, apart
+from benchmarks.performance.turns import Rival, Work, apart, use_onednn
 from ca_keras import choices
 
 BATCHES = [1, 16]
@@ -88,7 +88,7 @@ def measure(backbone: str, photos: list[bytes], scratch: Path) -> dict[str, dict
 
 
 def main(_: list[str]) -> None:
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the commands and the server have it.
+    use_onednn()
     folders = sorted({path.parent for path in Path(FLAGS.data, "train").rglob("*.jpg")})
     paths = (path for own in folders[:_PRODUCTS] for path in sorted(own.glob("*.jpg"))[:_PHOTOS])
     photos = [path.read_bytes() for path in paths]

@@ -5,7 +5,6 @@ Each job has a process and an empty feature cache of its own.
 
 import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,7 +16,7 @@ from PIL import Image
 import ca_keras as ca
 from benchmarks import recording
 from benchmarks.catalogue import protocols, scale
-from benchmarks.performance.turns import apart
+from benchmarks.performance.turns import Clock, apart, use_onednn
 from ca_keras import choices
 from ca_keras.networks import embedding
 
@@ -37,17 +36,15 @@ flags.DEFINE_list("jobs", [*RANGES, "review"], "The ranges to build, and the rev
 def building(scratch: Path, photos: protocols.Photos) -> dict[str, Any]:
     """The backbone is loaded beforehand. Augmented copies count as fitting."""
     backbone, examples = ca.load_backbone(choices.CATALOGUE_BACKBONE), protocols.examples(photos)
-    embed_all, seconds = embedding.embed_all, []
+    embed_all, clock = embedding.embed_all, Clock()
 
     def timed(network: Any, own: ca.Examples) -> embedding.Embedded:
-        started, found = time.process_time(), embed_all(network, own)
-        seconds.append((time.process_time() - started) * isinstance(own.store[0], str))
-        return found
+        with clock.timing("embedding" if isinstance(own.store[0], str) else "copies"):
+            return embed_all(network, own)
 
-    with mock.patch.object(embedding, "embed_all", timed):
-        started = time.process_time()
+    with mock.patch.object(embedding, "embed_all", timed), clock.timing("rest"):
         ca.Catalog.build(examples, scratch / "catalog", backbone=backbone)
-    found = {"embedding": sum(seconds), "rest": time.process_time() - started - sum(seconds)}
+    found = {"embedding": clock["embedding"], "rest": clock["rest"] - clock["embedding"]}
     return found | {"photos": len(examples), "products": len(examples.class_names)}
 
 
@@ -57,15 +54,15 @@ def reviewing(scratch: Path, folder: str) -> dict[str, Any]:
     for path in paths:
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(path)
     photos = ca.Examples.from_arrays(paths, np.arange(REVIEWED) // OF_A_PRODUCT)
-    catalog, started = ca.Catalog(folder), time.process_time()
-    with scale.synthetic(0):
+    catalog, clock = ca.Catalog(folder), Clock()
+    with scale.synthetic(0), clock.timing("rest"):
         groups = catalog.review(photos, report=scratch / "review.html")["missing"]
-    found = {"rest": time.process_time() - started, "groups": len(groups)}
     backbone = catalog.recogniser().backbone
-    for first in (0, TIMED):  # The first turn warms it up.
-        started = time.process_time()
-        embedding.embed_all(backbone, photos.take(first + np.arange(TIMED)))
-    found["embedding"] = (time.process_time() - started) * REVIEWED / TIMED
+    for first, name in ((0, "warming up"), (TIMED, "embedding")):
+        with clock.timing(name):
+            embedding.embed_all(backbone, photos.take(first + np.arange(TIMED)))
+    found = {"embedding": clock["embedding"] * REVIEWED / TIMED, "rest": clock["rest"]}
+    found["groups"] = len(groups)
     return found | {"photos": REVIEWED, "products": len(catalog.products())}
 
 
@@ -76,6 +73,7 @@ def measured(job: Any, given: Any) -> dict[str, Any]:
 
 
 def main(_: list[str]) -> None:
+    use_onednn()
     for name in FLAGS.jobs:
         if name == "review":
             recording.record("overheads", name, apart(measured, reviewing, FLAGS.catalog))

@@ -14,7 +14,7 @@ from PIL import Image
 
 import ca_keras as ca
 from benchmarks import recording
-from benchmarks.performance.turns import Rival, Work, apart
+from benchmarks.performance.turns import Rival, Work, apart, use_onednn
 
 _SIDE, _HUGE = 768, (8000, 6000)
 
@@ -45,15 +45,15 @@ def ours(out: Path, photo: bytes) -> tuple[Any, Work]:
     recogniser = ca.Catalog(out / "catalog").recogniser()
     finder, read = recogniser.finder, recogniser.scene_reader(5)
     network, pixels = tf.function(finder.network), decoding.decode_image(photo, finder.shape)
-    find = tf.function(lambda: finder(pixels, scenes.MOST_ITEMS)[0])
-    crops = decoding.decode_boxes(photo, find(), recogniser.example_shape)[0].numpy() / np.float32(
-        255
-    )
-    answer, given = tf.function(lambda: recogniser.answer(tf.constant(crops), 5)), ramps()
+    # They take arguments, since TensorFlow would try to fold a graph of constants.
+    find = tf.function(lambda own: finder(own, scenes.MOST_ITEMS)[0])
+    answer, given = tf.function(lambda own: recogniser.answer(own, 5)), tf.constant(ramps())
+    crops = decoding.decode_boxes(photo, find(pixels), recogniser.example_shape)[0]
+    crops, file = tf.cast(crops, tf.float32) / 255, tf.constant(photo)
     work = {
         "network": lambda: network(given),
-        "scene": lambda: read(photo),
-        "parts": lambda: (find(), answer()),
+        "scene": lambda: read(file),
+        "parts": lambda: (find(pixels), answer(crops)),
     }
     return (network(given)[0][0].numpy(), len(crops)), work
 
@@ -91,6 +91,7 @@ def peaks(out: Path, photos: list[bytes]) -> list[int]:
 
 
 def main(_: list[str]) -> None:
+    use_onednn()
     data, out, huge = Path(FLAGS.data), Path(FLAGS.out), io.BytesIO()
     apart(publish, data, out)
     photo = min((data / "test").iterdir())

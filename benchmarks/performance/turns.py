@@ -1,9 +1,12 @@
 """Timing commands, and rivals in alternating turns, each in a process of its own."""
 
+import collections
+import contextlib
 import multiprocessing
+import os
 import subprocess
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -48,6 +51,21 @@ class Rival:
         """Ends the process, and gives its peak megabytes."""
         self._pipe.send(None)
         return self._pipe.recv()
+
+
+class Clock(collections.Counter):
+    """The processor's seconds, by name."""
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = sum(os.times()[:4])
+        yield
+        self[name] += sum(os.times()[:4]) - started
+
+
+def use_onednn() -> None:
+    """Turns it on in the processes that follow, as the commands and the server have it."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from absl import app, flags
 
 from benchmarks import recording
+from benchmarks.performance.turns import use_onednn
 
 SMALL = 40
 # Each code makes synthetic embeddings with its own benchmarks.
@@ -99,6 +100,7 @@ class Code(NamedTuple):
 
 
 def main(_: list[str]) -> None:
+    use_onednn()
     roots = {"396b114": Path(FLAGS.release), "today": Path(__file__).parents[2]}
     codes = {name: Code(roots[name].resolve(), Path(FLAGS.out, name).resolve()) for name in roots}
 

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -198,8 +199,9 @@ class Catalog(Editor):
         given, copies = examples and self.labelled(examples), None
         if examples := given and enrolment.part_of(given, "train"):
             with database.opened(self.path) as stored:
-                sizes, made = list(stored.products.counts().values()), stored.photos.copies_in_use()
-            if needs_copies(sizes) and made < augmenting.MOST:
+                sizes, made = Counter(stored.products.counts()), stored.photos.copies_in_use()
+            sizes.update(examples.class_names[label] for label in examples.labels)
+            if needs_copies(list(sizes.values())) and made < augmenting.MOST:
                 copies = _copies(examples, self._backbone, self._options)
         some_photos = examples, copies, _loose(unlabelled, self._options)
         batch, copied, loose = (

@@ -10,9 +10,9 @@ from ca_keras import files
 from ca_keras.catalog.photos import Photo
 from ca_keras.catalog.products import storable
 from ca_keras.catalog.store import Store
-from ca_keras.data import folders, identifiers, notices
+from ca_keras.data import identifiers, notices
 from ca_keras.data.examples import Examples
-from ca_keras.data.reading import SHEET_SUFFIXES
+from ca_keras.data.reading import image_paths
 from ca_keras.errors import InputError, log, some
 from ca_keras.networks import embedding, text
 
@@ -88,15 +88,9 @@ def without_labels(source: Unlabelled) -> Examples:
     """Image files, or all those below some folders or in some manifests, as one class."""
     if isinstance(source, Examples):
         return source
-    paths: list[files.PathLike] = []
-    for path in [source] if not isinstance(source, Sequence) or isinstance(source, str) else source:
-        place = files.existing(path, "The unlabelled photo or folder")
-        if place.is_file() and place.suffix.lower() in SHEET_SUFFIXES:
-            from ca_keras.data import tables  # Only now, since pandas is slow to import.
-
-            paths += tables.listed_in(place)
-        else:
-            paths += folders.image_files(place) if place.is_dir() else [place]
+    given = [source] if not isinstance(source, Sequence) or isinstance(source, str) else source
+    places = (files.existing(path, "The unlabelled photo or folder") for path in given)
+    paths = [path for place in places for path in image_paths(place)]
     if not paths:
         raise InputError(f"There are no images in {source}. Check the path.")
     return Examples.from_arrays(paths, ["unlabelled"] * len(paths))

@@ -56,7 +56,8 @@ def review(
         model, nearest = pipeline.confidence, own.features[:, confidence.FEATURES.index("nearest")]
         known = model.logit("known", own.features).numpy() - model.threshold
         groups = traffic.missing(vectors, known, own.indices[:, 0], nearest, _MOST_GROUPS)
-        telling = traffic.most_telling(vectors, nearest, _MOST_UNCERTAIN)
+        needs = traffic.rivalry(own.indices, own.scores)
+        telling = traffic.most_telling(vectors, nearest, needs, _MOST_UNCERTAIN)
     sizes = np.sum(decided["choices"].numpy() >= 0, axis=1).clip(_FEWEST_CHOICES)
     counts = collections.Counter(decided["decision"].numpy().astype(str))
     found = {

@@ -83,14 +83,13 @@ class State:
 
     def outdate(self) -> None:
         """Notes that the answers are no longer those that were calibrated."""
-        for own in (State(self._sql), State(self._sql, "scene_")):
-            if found := own.calibration():
-                own.set_calibration(found._replace(outdated=True, failure=""))
+        for own, found in self._calibrations():
+            own.set_calibration(found._replace(outdated=True, failure=""))
 
     def relabel_bias(self, old: str, new: str) -> None:
         """Lets a product keep what the calibrations have learned of it, under another label."""
-        for own in (State(self._sql), State(self._sql, "scene_")):
-            if (found := own.calibration()) and old in (biases := dict(found.biases)):
+        for own, found in self._calibrations():
+            if old in (biases := dict(found.biases)):
                 biases[new] = biases.pop(old)
                 own.set_calibration(found._replace(biases=biases))
 
@@ -102,6 +101,11 @@ class State:
     def set_finder(self, digest: str, weights: Fit) -> None:
         """Replaces the finder."""
         self._sql.execute("REPLACE INTO finder VALUES (1, ?, ?)", [digest, packed(weights)])
+
+    def _calibrations(self) -> list[tuple["State", Calibration]]:
+        """Those of framed photos and of scenes that there are, each with where it is kept."""
+        both = State(self._sql), State(self._sql, "scene_")
+        return [(own, found) for own in both if (found := own.calibration())]
 
     def _value(self, column: str, table: str) -> Any:
         return (self._sql.execute(f"SELECT {column} FROM {table}").fetchone() or [None])[0]

@@ -106,6 +106,19 @@ def read_examples(
     return _read_csv(source, contexts, targets, condition, inputs)
 
 
+def image_paths(path: files.PathLike) -> list[str]:
+    """The images below a folder, those that a manifest lists, or else the file itself."""
+    if os.path.isdir(path):
+        if found := [str(own) for own in folders.image_files(Path(path))]:
+            return found
+        raise InputError(f"There are no images in {path}.")
+    if Path(path).suffix.lower() in SHEET_SUFFIXES:
+        from ca_keras.data import tables  # Only now, since pandas is slow to import.
+
+        return tables.listed_in(files.existing(path, "The manifest"))
+    return [str(path)]
+
+
 def _may_be_annotated(source: Path) -> bool:
     if source.is_file():
         return source.suffix.lower() == ".json"

@@ -57,12 +57,16 @@ class Candidates(NamedTuple):
 
 
 class Neighbours(NamedTuple):
-    """`[photos, products, SHOTS or fewer]` photos, of which those beyond `counts` are filler."""
+    """`[photos, products, SHOTS or fewer]` photos, of which those beyond `counts` are filler.
+
+    A query `is_mixed` if only some of its products have photos from its own domain.
+    """
 
     vectors: tf.Tensor
     origins: tf.Tensor
     cosines: tf.Tensor
     counts: tf.Tensor
+    is_mixed: tf.Tensor
 
 
 class SupportIndex:
@@ -91,11 +95,9 @@ class SupportIndex:
 
     def candidates(self, queries: Queries, scores: tf.Tensor, products: tf.Tensor) -> Candidates:
         """The shortlists of these `[photos, candidates]` products, given all products' scores."""
-        support, origins, _, counts = self.nearest(queries, products)
+        support, origins, _, counts, is_mixed = self.nearest(queries, products)
         tuned = tf.zeros([tf.shape(products)[0], products.shape[1], 0, 2])
         if self._tuned:
-            near, _, lacks_near = self._by_domain(queries.domains, products)
-            is_mixed = tf.reduce_any(lacks_near, axis=1) & tf.reduce_any(near > 0, axis=1)
             tuned = self._tuned.cosines(queries, support, origins, is_mixed)
         if isinstance(self._patches, np.ndarray):
             codes = self._patches[origins[..., :PATCHED].numpy()]
@@ -116,7 +118,8 @@ class SupportIndex:
 
     def nearest(self, queries: Queries, products: tf.Tensor) -> Neighbours:
         """For each of some `[photos, products]`, its photos that are nearest to the query."""
-        starts, counts = (run[..., None] for run in self._runs(queries.domains, products))
+        starts, counts, is_mixed = self._runs(queries.domains, products)
+        starts, counts = starts[..., None], counts[..., None]
         searched = tf.clip_by_value(tf.reduce_max(counts), self._shots, MOST_SEARCHED)
         offsets = tf.range(searched, dtype=counts.dtype) * tf.maximum(counts, searched) // searched
         rows = starts + offsets % tf.maximum(counts, 1)
@@ -125,27 +128,24 @@ class SupportIndex:
         cosines, best = tf.math.top_k(cosines, self._shots)
         origins = tf.gather(self._origins, tf.gather(rows, best, batch_dims=2))
         vectors = tf.gather(photos, best, batch_dims=2)
-        return Neighbours(vectors, origins, cosines, tf.cast(counts[..., 0], tf.float32))
+        return Neighbours(vectors, origins, cosines, tf.cast(counts[..., 0], tf.float32), is_mixed)
 
-    def _runs(self, domains: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The first row and the number of the photos that may support each candidate.
+    def _runs(self, domains: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The first row and the number of each candidate's possible support, and `is_mixed`.
 
         If a candidate has no photos from the query's domain, the others may not use theirs.
         """
-        starts = tf.gather(self._starts, tf.minimum(products, tf.size(self._starts) - 1))
-        near, far, lacks_near = self._by_domain(domains, products)
-        only_far = tf.reduce_any(lacks_near, axis=1, keepdims=True) & (far > 0)
-        first = tf.where(only_far & tf.equal(domains, 0)[:, None], starts + near, starts)
-        return first, tf.where(only_far, far, near + far)
-
-    def _by_domain(self, domains: tf.Tensor, products: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Each candidate's numbers of near and of far photos, and whether it has only far ones."""
         products = tf.minimum(products, tf.size(self._starts) - 1)
         near, *others = tf.unstack(tf.gather(self._counts, products, axis=1))
-        far, is_first = 0 * near, tf.equal(domains, 0)[:, None]
+        starts, far = tf.gather(self._starts, products), 0 * near
+        is_first = tf.equal(domains, 0)[:, None]
         if others:
             near, far = tf.where(is_first, near, *others), tf.where(is_first, *others, near)
-        return near, far, (near < 1) & (far > 0)
+        lacks_near = tf.reduce_any((near < 1) & (far > 0), axis=1)
+        only_far = lacks_near[:, None] & (far > 0)
+        first = tf.where(only_far & is_first, starts + near, starts)
+        is_mixed = lacks_near & tf.reduce_any(near > 0, axis=1)
+        return first, tf.where(only_far, far, near + far), is_mixed
 
 
 def never_empty(rows: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from ca_keras.recognition.gallery import unit
 _LEAST_COSINE = 0.7
 # What counts for a group besides its low chance of being known, each in standard deviations.
 _FOR_SIZE, _FOR_A_BETTER_CLAIM, _AGAINST_A_REPEAT = 0.4, 0.5, 1.5
+_LEAST_RIVALRY = 0.001  # Where all answers are sure, all photos count alike.
 
 
 def missing(
@@ -46,22 +47,41 @@ def missing(
     return found
 
 
-def most_telling(vectors: np.ndarray, nearest: np.ndarray, most: int) -> list[int]:
+def rivalry(indices: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each photo, how much its likely products are mixed up with others, in all the photos.
+
+    Its own doubt would not do. A sure photo of a twin counts too, since a product that gets no
+    confirmed photo soon loses to a twin that does.
+
+    Args:
+        indices: `int [photos, places]`, each one's best products, and then -1.
+        scores: `[photos, places]`, their probabilities, and then 0.
+    """
+    products = indices.clip(0)
+    shared, whole = (
+        np.bincount(products.ravel(), own.ravel()) for own in (scores * (1 - scores), scores)
+    )
+    return np.sum(scores * (shared / whole.clip(1e-6))[products], axis=1) + _LEAST_RIVALRY
+
+
+def most_telling(
+    vectors: np.ndarray, nearest: np.ndarray, needs: np.ndarray, most: int
+) -> list[int]:
     """The rows whose labels would teach the most about the others, best first.
 
     A confirmed photo helps each photo to which it is nearer than any that is enrolled. This
     greedily adds the one that helps most, so it passes over repeats and over lone oddities.
-    Doubt earns no priority: a sure product that gets no photo soon loses to a twin that does.
 
     Args:
         vectors: `[photos, features]`, through the metric.
         nearest: `[photos]`, the cosine with the nearest enrolled photo.
+        needs: `[photos]`, how much it counts to help each.
         most: How many to give at most.
     """
     cosines, covered = vectors @ vectors.T, nearest.copy()
 
     def gain(row: int) -> float:
-        return float(np.maximum(cosines[row] - covered, 0).sum())
+        return float(np.maximum(cosines[row] - covered, 0) @ needs)
 
     # A gain can only fall, so only the best needs working out again.
     heap, found = sorted((-gain(row), row) for row in range(len(vectors))), list[int]()

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from ca_keras import files
-from ca_keras.data import archives, arrays, folders, held, images, limits, notices
+from ca_keras.data import archives, arrays, held, images, limits, notices
 from ca_keras.data.encoded import Encoded
 from ca_keras.data.examples import Examples, as_model_inputs
-from ca_keras.data.reading import SHEET_SUFFIXES
+from ca_keras.data.reading import SHEET_SUFFIXES, image_paths
 from ca_keras.errors import InputError, some
 from ca_keras.serving.served import Served
 
@@ -86,17 +86,7 @@ def batches(
 
 
 def _images(item: Any) -> Sequence[Encoded]:
-    if not isinstance(item, str | os.PathLike):
-        return [held.as_file(item)]
-    if os.path.isdir(item):
-        if found := [str(path) for path in folders.image_files(Path(item))]:
-            return found
-        raise InputError(f"There are no images in {item}.")
-    if Path(item).suffix.lower() in SHEET_SUFFIXES:
-        from ca_keras.data import tables  # Only now, since pandas is slow to import.
-
-        return tables.listed_in(files.existing(item, "The manifest"))
-    return [str(item)]
+    return image_paths(item) if isinstance(item, str | os.PathLike) else [held.as_file(item)]
 
 
 def _table(path: Path, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:

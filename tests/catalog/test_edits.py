@@ -14,6 +14,7 @@ import ca_keras as ca
 from ca_keras.catalog import database, history, refitting, schema
 from ca_keras.cli import main
 from tests import helpers
+from tests.catalog import calibrations
 from tests.helpers import cli
 
 ASKED = helpers.patterns(6, 1, noise=120)
@@ -115,7 +116,10 @@ def test_a_stored_catalogue_keeps_its_calibration_details_and_history(tmp_path):
     assert old.calibration() == calibration
     for row, then in zip(ca.predict(old, helpers.patterns(2, 1, noise=90)), expected, strict=True):
         assert row.pop("calibrated")
-        assert row == row | {key: pytest.approx(value, abs=1e-3) for key, value in then.items()}
+        decision, choices = row.pop("decision"), row.pop("choices")
+        assert (decision, choices[0]) == ("choose", then["labels"][0])
+        assert len(row.pop("choice_details")) == len(choices)
+        assert row == {key: pytest.approx(value, abs=1e-3) for key, value in then.items()}
     assert old.undo() == "rename 1 to tea"
     assert (old.details(), old.calibration()) == ({"1": {"barcode": "0012"}}, calibration)
     with database.opened(old.path) as stored:
@@ -132,7 +136,7 @@ def test_a_stored_catalogue_of_version_4_keeps_its_names_and_its_held_back_photo
     old = ca.Catalog(folder / "catalog")
     assert (old.calibration(), old.names()) == (calibration, {"tea": "Green tea"})
     assert old.undo() == "rename 1 to tea"
-    assert old.calibrate() | {"curve": 0} == pytest.approx(calibration | {"curve": 0}, abs=0.02)
+    calibrations.assert_alike(old.calibrate(), calibration)
 
 
 def test_editing_needs_no_tensorflow_and_no_backbone(own):

@@ -80,6 +80,15 @@ def test_copies_stand_in_for_missing_photos_until_one_is_erased(photos, tmp_path
     assert whitening_and_copies() == (False, 0)
 
 
+def test_no_copies_are_made_of_photos_that_end_the_need_for_them(tmp_path):
+    examples = helpers.patterns(32, 2)
+    first, second = (examples.take(np.arange(start, len(examples), 2)) for start in (0, 1))
+    catalog = ca.Catalog.build(first, tmp_path, backbone=helpers.backbone())
+    catalog.add(second)
+    with database.opened(tmp_path) as stored:
+        assert len(stored.photos.copies()) == 2 * len(first)
+
+
 @pytest.fixture
 def named(tmp_path, monkeypatch):
     """Photos of the products p0 to p11, and a text tower that knows how "look N" looks."""

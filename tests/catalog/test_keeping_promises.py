@@ -17,6 +17,7 @@ from ca_keras.data import encoded
 from ca_keras.networks import text
 from ca_keras.recognition import fitting
 from tests import helpers
+from tests.catalog import calibrations
 from tests.helpers import cli
 
 HELD_BACK = helpers.patterns(18, 4, noise=30)
@@ -74,7 +75,7 @@ def test_labels_and_details_change_no_answer_and_held_back_photos_follow_their_p
     shop.add(details={"tea": {"price": 2}})
     assert Editor(shop.path).calibration() == before
     np.testing.assert_allclose(decided(shop)["confidence"], confidence, atol=1e-4)
-    assert shop.calibrate()["bar"] == pytest.approx(before["bar"], abs=0.02)
+    calibrations.assert_alike(shop.calibrate(), before)
 
 
 def test_where_the_precision_is_lost_nothing_is_accepted_until_it_is_back(shop, caplog):

@@ -88,7 +88,16 @@ def test_the_photos_to_confirm_are_unfamiliar_and_typical_and_no_repeats():
     groups = np.repeat(range(4), [30, 20, 30, 1])
     vectors = unit(np.eye(64)[groups] + rng.normal(0, 0.03, (len(groups), 64)))
     nearest = np.where(groups == 2, 0.97, 0.3)
-    assert groups[traffic.most_telling(vectors, nearest, 2)].tolist() == [0, 1]
+    assert groups[traffic.most_telling(vectors, nearest, 0 * nearest + 1, 2)].tolist() == [0, 1]
+
+
+def test_the_photos_to_confirm_are_those_of_twins_even_if_one_twin_is_answered_surely():
+    groups = np.repeat(range(3), [40, 10, 10])
+    vectors = unit(np.eye(64)[groups] + np.random.default_rng(0).normal(0, 0.03, (60, 64)))
+    indices = np.array([[0, -1], [1, 2], [2, 1]])[groups]
+    scores = np.array([[1, 0], [1, 0], [0.5, 0.5]])[groups]
+    needs = traffic.rivalry(indices, scores)
+    assert groups[traffic.most_telling(vectors, np.full(60, 0.3), needs, 2)].tolist() == [2, 1]
 
 
 def test_drift_has_its_own_exit_status(shop, capsys):
