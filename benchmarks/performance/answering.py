@@ -30,13 +30,16 @@ def our_shortlist(products: int) -> tuple[Any, Work]:
 
     from ca_keras.recognition.evidence import Index, Queries
     from ca_keras.recognition.gallery import Gallery
+    from ca_keras.recognition.photo_evidence import in_panels
     from ca_keras.recognition.shortlist import Shortlister
 
     (enrolled, asked), gallery = (
         vectors(products),
         Gallery.of(np.zeros((products, 1)), np.arange(products)),
     )
-    shortlister = Shortlister(Index(gallery, None, None, 0, enrolled[None]), "cosine", {})
+    shortlister = Shortlister(
+        Index(gallery, None, None, 0, in_panels(enrolled[None])), "cosine", {}
+    )
     search = tf.function(
         lambda x: tf.math.top_k(shortlister(Queries(x, x, x, tf.zeros(BATCH, "int32"))), LENGTH)
     )

@@ -29,7 +29,12 @@ TABLES = {
     "state": "settings TEXT, layout TEXT, fitted_products INTEGER",
 }
 # With these, an edit reads none of the photos that it leaves alone.
-_INDEXES = {"by_digest": "digest", "by_path": "path", "by_context": "context, product"}
+# `by_path` holds all that opening lists, which would otherwise read a page for every photo.
+_INDEXES = {
+    "by_digest": "digest",
+    "by_path": "path, product, digest, context",
+    "by_context": "context, product",
+}
 
 
 def create(sql: sqlite3.Connection) -> None:

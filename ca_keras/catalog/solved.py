@@ -7,6 +7,7 @@ rows of this process's own copy, and after many edits the files are written anew
 
 import contextlib
 import hashlib
+import math
 import os
 import shutil
 import tempfile
@@ -26,13 +27,14 @@ from ca_keras.recognition.evidence import Index
 from ca_keras.recognition.gallery import Gallery, Names, Rearranged
 from ca_keras.recognition.metric import Metric
 from ca_keras.recognition.options import Options
+from ca_keras.recognition.photo_evidence import PANEL
 from ca_keras.recognition.pipeline import Pipeline, reads_patches
 from ca_keras.recognition.tuned_metric import TunedPhotos
 
 FOLDER = "solved"
 _SPARE, _CHUNK, _ODD = 2048, 2048, np.uint64(0x9E3779B97F4A7C15)
 _BY_PHOTO = "photos", "tuned", "patches", "looks"
-_NAMES = {*_BY_PHOTO, "photo_keys", "product_keys", "class_vectors"}
+_NAMES = {*_BY_PHOTO, "photo_keys", "product_keys", "panels"}
 _Arrays = dict[str, np.ndarray]
 
 
@@ -67,14 +69,15 @@ def pipeline_of(
     maps = weights.of_part(fit, "head") or weights.of_part(kept, "head")
     maps = maps or photo_evidence.solved_head(gallery, str(fit.get("shortlist/head", options.head)))
     sums = np.add.reduceat((keys * (2 * domains + 1).astype(np.uint64))[order], gallery.starts)
-    arrays["class_vectors"] = _class_vectors(gallery, metric, maps, sums, kept)
+    arrays["panels"] = _class_vectors(gallery, metric, maps, sums, kept)
     if is_due:
+        arrays["panels"] = _with_room(arrays["panels"], len(sums))
         arrays |= {"photo_keys": keys, "product_keys": sums, **weights.as_part("head", maps)}
         arrays = _written(place, arrays)
 
     used = {name: arrays[name][: slots.max() + 1] for name in _BY_PHOTO}
     vectors.table, unpictured = used["photos"], len(listed.labels) - len(gallery.counts)
-    index = Index(gallery, metric, names, unpictured, arrays["class_vectors"])
+    index = Index(gallery, metric, names, unpictured, arrays["panels"][:, : _panels_for(len(sums))])
     tuned = TunedPhotos(used["tuned"], layout.tuned[0], widths, fit) if used["tuned"].size else None
     return Pipeline(index, tables.table(used["patches"], "patches"), fit, options, tuned), slots
 
@@ -126,17 +129,28 @@ def _domains(contexts: list[str], looks: np.ndarray, shift: DomainShift | None) 
 def _class_vectors(
     gallery: Gallery, metric: Metric, maps: weights.Fit, keys: np.ndarray, kept: _Arrays
 ) -> np.ndarray:
-    """Only those of the products whose photos have changed are computed."""
-    if len(before := kept.get("class_vectors", ())) != len(gallery.counts_by_domain):
-        return photo_evidence.class_vectors(gallery, metric, maps)
-    if np.array_equal(keys, kept["product_keys"]):
-        return kept["class_vectors"]
-    rows = _places(keys, kept["product_keys"])
-    vectors = np.asarray(before).take(rows, axis=1, mode="clip")
+    """In panels. Only those of the products whose photos have changed are computed."""
+    if len(panels := kept.get("panels", np.zeros(0))) != len(gallery.counts_by_domain):
+        return photo_evidence.in_panels(photo_evidence.class_vectors(gallery, metric, maps))
+    if len(keys) > panels.shape[1] * PANEL:
+        panels = _with_room(panels, len(keys))
+    rows, by_product = _places(keys, kept["product_keys"]), panels.transpose(1, 3, 0, 2)
+    moved = np.flatnonzero((rows >= 0) & (rows != np.arange(len(rows))))
+    by_product[divmod(moved, PANEL)] = by_product[divmod(rows[moved], PANEL)]
     if (is_new := rows < 0).any():
-        changed = gallery.take(is_new[gallery.products])
-        vectors[:, is_new] = photo_evidence.class_vectors(changed, metric, maps)
-    return vectors
+        changed = photo_evidence.class_vectors(gallery.take(is_new[gallery.products]), metric, maps)
+        by_product[divmod(np.flatnonzero(is_new), PANEL)] = changed.swapaxes(0, 1)
+    by_product[divmod(np.arange(len(keys), _panels_for(len(keys)) * PANEL), PANEL)] = 0
+    return panels
+
+
+def _with_room(panels: np.ndarray, products: int) -> np.ndarray:
+    own = panels[:, : _panels_for(products)]
+    return np.pad(own, [(0, 0), (0, _panels_for(products + _SPARE) - own.shape[1]), (0, 0), (0, 0)])
+
+
+def _panels_for(products: int) -> int:
+    return math.ceil(products / PANEL)
 
 
 def _read(place: Path) -> _Arrays:

@@ -44,8 +44,8 @@ class Store:
 
     def listed(self) -> Listed:
         """What there is, of a catalogue that has photos."""
-        query = "SELECT id, product, substr(digest, 1, 8), context, path FROM photos ORDER BY id"
-        ids, owners, digests, contexts, paths = zip(*self._sql.execute(query), strict=True)
+        query = "SELECT id, product, substr(digest, 1, 8), context, path FROM photos"
+        ids, owners, digests, contexts, paths = zip(*sorted(self._sql.execute(query)), strict=True)
         products = self.products.ids()
         places = np.zeros(max(products.values()) + 1, int)
         places[list(products.values())] = range(len(products))

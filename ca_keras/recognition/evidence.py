@@ -20,7 +20,7 @@ class Index(NamedTuple):
         metric: That metric.
         names: Their embedded names, if there are any.
         unpictured: How many products without a photo follow those of the gallery.
-        class_vectors: What `photo_evidence.class_vectors` gives, if that is solved already.
+        class_vectors: Those of `photo_evidence`, in panels, if they are solved already.
     """
 
     gallery: Gallery

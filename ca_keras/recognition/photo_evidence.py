@@ -11,6 +11,11 @@ from ca_keras.recognition.gallery import Gallery, blocks
 from ca_keras.recognition.metric import MOST_FITTED, Metric
 
 HEADS = ("cosine", "linear")
+PANEL = 16
+"""Products are held side by side in panels of so many, which a CPU multiplies as they lie.
+
+One large matrix would be rearranged in this way for every batch, which takes as long again.
+"""
 _RIDGE = 5.0  # Times the mean eigenvalue.
 
 
@@ -24,7 +29,7 @@ class PhotoEvidence(Source):
     def __init__(self, index: Index, head: str, balance: Balance) -> None:
         gallery, vectors, self._balance = index.gallery, index.class_vectors, balance
         if vectors is None:
-            vectors = class_vectors(gallery, index.metric, solved_head(gallery, head))
+            vectors = in_panels(class_vectors(gallery, index.metric, solved_head(gallery, head)))
         self._vectors = [tables.table(own, f"class_vectors_{n}") for n, own in enumerate(vectors)]
         self._has_photos = tables.table(gallery.counts_by_domain > 0, "has_photos", free=1)
 
@@ -35,8 +40,8 @@ class PhotoEvidence(Source):
 
     def by_domain(self, queries: Queries) -> DomainScores:
         """The scores before they are balanced. With one domain, near and far are the same."""
-        scores = [tf.matmul(queries.vectors, own, transpose_b=True) for own in self._vectors]
         has = tf.unstack(self._has_photos)
+        scores = [_cosines(queries.vectors, own)[:, : tf.size(has[0])] for own in self._vectors]
         is_first = tf.equal(queries.domains, 0)[:, None]
         pairs = (
             (scores[0], scores[-1]),
@@ -63,6 +68,18 @@ def class_vectors(gallery: Gallery, metric: Metric, maps: weights.Fit) -> np.nda
         parts = [some[:, block] for block in columns]
         some[:] = metric.joined([x @ maps[str(n)] if maps else x for n, x in enumerate(parts)])
     return vectors
+
+
+def in_panels(vectors: np.ndarray) -> np.ndarray:
+    """`class_vectors` as `[domains, panels, features, PANEL]`, filled up with zeros."""
+    domains, products, width = vectors.shape
+    padded = np.pad(vectors, [(0, 0), (0, -products % PANEL), (0, 0)])
+    return np.ascontiguousarray(padded.reshape(domains, -1, PANEL, width).swapaxes(2, 3))
+
+
+def _cosines(queries: tf.Tensor, panels: tf.Variable) -> tf.Tensor:
+    by_panel = tf.transpose(tf.matmul(queries[None], panels), [1, 0, 2])
+    return tf.reshape(by_panel, [tf.shape(queries)[0], tf.shape(panels)[0] * PANEL])
 
 
 def _linear(sample: Gallery, block: slice) -> np.ndarray:
