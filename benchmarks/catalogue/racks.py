@@ -25,8 +25,9 @@ flags.DEFINE_list(
     "The labels as they are, or as numbers, or as they are for a range of this many products.",
 )
 flags.DEFINE_string("code", "today", "What to call the code that is on the path.")
+flags.DEFINE_string("backbone", "siglip2-base+dinov2-small", "Give another one its own --code.")
 
-backbone = functools.cache(lambda: ca.load_backbone("siglip2-base+dinov2-small"))
+backbone = functools.cache(lambda: ca.load_backbone(FLAGS.backbone))
 
 
 def at_most(size: int, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:

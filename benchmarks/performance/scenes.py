@@ -21,7 +21,7 @@ _SIDE, _HUGE = 768, (8000, 6000)
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The fridge folder.", required=True)
 flags.DEFINE_string("out", "runs/scenes", "The folder for the catalogue and its export.")
-flags.DEFINE_integer("rounds", 3, "Turns for each form.")
+flags.DEFINE_integer("rounds", 7, "Turns for each form.")
 
 
 def publish(data: Path, out: Path) -> None:

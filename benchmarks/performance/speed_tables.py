@@ -124,11 +124,12 @@ def commands() -> Rows:
 def embedding() -> Rows:
     forms = {"onnx": "ONNX Runtime", "enrolling": "`Catalog.add`", "serving": "`serving_default`"}
     forms |= {"fast enrolling": "`Catalog.add`, `:fast`", "fast serving": "The export, `:fast`"}
-    yield "Backbone", "Photos at a time", "PyTorch, photos per second", *forms.values()
+    yield "Backbone", "Processor", "Photos at a time", "PyTorch, photos per second", *forms.values()
     for backbone, found in records("embedding").items():
+        letter = "I" if "Xeon" in found["machine"] else "A"
         for size, theirs in found["pytorch"].items():
             cells = (ratios(found[form][size], theirs) for form in forms)
-            yield f"`{backbone}`", size, f"{np.median(theirs):.1f}", *cells
+            yield f"`{backbone}`", letter, size, f"{np.median(theirs):.1f}", *cells
 
 
 @table

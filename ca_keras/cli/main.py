@@ -17,7 +17,7 @@ from absl import flags
 
 import ca_keras
 from ca_keras import files, progress
-from ca_keras.cli import compiled, help_page
+from ca_keras.cli import compiled, help_page, importing
 from ca_keras.cli.command import Command
 from ca_keras.errors import InputError, log
 
@@ -53,6 +53,7 @@ _NETWORKS = {f"catalog {n}" for n in "build add refit evaluate calibrate audit r
 # The commands that say which device they use.
 _LONG = {"demo", "train", "evaluate", "compare", "adapt", "export", "embed", "devices"}
 _LONG |= _NETWORKS - {"catalog audit"}
+_WITH_TENSORFLOW = _LONG | _NETWORKS | {"predict", "verify", "profile", "serve"}
 _COMPILING = {"demo", "train", "evaluate", "compare", "adapt"}
 _HELP = {"--help", "-h", "-help", "--helpshort", "--helpfull"}
 
@@ -111,9 +112,11 @@ def run(arguments: list[str]) -> int:
             files.needing_room(tempfile.gettempdir()),
             progress.doing(f"Working on {name}"),
         ):
+            if name in _WITH_TENSORFLOW:
+                importing.tensorflow()
             if name in _LONG:
-                with progress.doing("Loading TensorFlow"):
-                    from ca_keras import devices
+                from ca_keras import devices
+
                 devices.announce(uses_all="strategy" in values and values.strategy != "default")
             result = command.run(values, operands)
         for piece in (

@@ -2,6 +2,8 @@
 
 import contextlib
 import posixpath
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -15,7 +17,8 @@ from ca_keras.serving.metadata import GRAPH
 
 WITHDRAWN = ".withdrawn"
 _CONFIG, _MOUNT = "models.config", "/models/"
-_LAST_TENSOR = "_CHECKPOINTABLE_OBJECT_GRAPH"
+LAST_TENSORS = "_CHECKPOINTABLE_OBJECT_GRAPH", "_END_OF_THE_SECOND_FILE"
+"""What the one or two files of an export's variables end with."""
 
 
 def versions(folder: str, suffix: str = "") -> dict[int, str]:
@@ -53,18 +56,25 @@ def is_whole(version: str) -> bool:
     try:
         with tf.io.gfile.GFile(posixpath.join(version, GRAPH), "rb") as file:
             graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
-        if "variables.index" not in names or not any(".data-" in name for name in names):
+        if "variables.index" not in names or not _has_all_shards(names):
             return bool(graphs) and not graphs[0].HasField("saver_def")
-        with contextlib.suppress(tf.errors.NotFoundError):  # Another tool's model may lack it.
-            tf.raw_ops.RestoreV2(
-                prefix=posixpath.join(folder, "variables"),
-                tensor_names=[_LAST_TENSOR],
-                shape_and_slices=[""],
-                dtypes=[tf.string],
-            )
+        for name in LAST_TENSORS:
+            with contextlib.suppress(tf.errors.NotFoundError):  # A model may lack either.
+                tf.raw_ops.RestoreV2(
+                    prefix=posixpath.join(folder, "variables"),
+                    tensor_names=[name],
+                    shape_and_slices=[""],
+                    dtypes=[tf.string],
+                )
     except (message.DecodeError, tf.errors.DataLossError, tf.errors.OutOfRangeError):
         return False
     return bool(graphs)
+
+
+def _has_all_shards(names: Sequence[str]) -> bool:
+    found = (re.fullmatch(r"variables\.data-[0-9]+-of-([0-9]+)", name) for name in names)
+    totals = [int(name[1]) for name in found if name]
+    return len(totals) in totals
 
 
 def pinned(folder: str) -> list[int]:

@@ -11,6 +11,7 @@ import itertools
 import posixpath
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from ca_keras.recognition.tables import PREFIX
 from ca_keras.serving import metadata, repository, warmup
 from ca_keras.serving.signatures import Varying
 
-_VARIABLES, _OBJECTS = "variables/variables", "_CHECKPOINTABLE_OBJECT_GRAPH"
+_VARIABLES, _OBJECTS = "variables/variables", repository.LAST_TENSORS[0]
 _COPIED, _RECENT_VERSIONS = (metadata.GRAPH, warmup.FILE), 5
 
 
@@ -81,14 +82,7 @@ class Reuse:
             return False
         if not (values := self._with_tables(posixpath.join(version, _VARIABLES))):
             return False
-        names = sorted(values, key=_OBJECTS.__eq__)  # Last, so that it shows a file to be whole.
-        with tf.device("/CPU:0"):
-            tf.raw_ops.SaveV2(
-                prefix=str(staged / _VARIABLES),
-                tensor_names=names,
-                shape_and_slices=[""] * len(names),
-                tensors=[values[name] for name in names],
-            )
+        _save_in_halves(values, staged / _VARIABLES)
         files.write_json(staged / metadata.FILE, described | self._varying.facts)
         return True
 
@@ -115,6 +109,30 @@ class Reuse:
         except (ValueError, IndexError, RuntimeError, tf.errors.OpError):
             return {}
         return dict(zip(kept, values, strict=True)) | new
+
+
+def _save_in_halves(values: dict[str, tf.Tensor], prefix: Path) -> None:
+    """Writes two files at once, in half the time. Each ends with what shows it to be whole."""
+    values = values | {repository.LAST_TENSORS[1]: tf.constant("")}
+    names = sorted(values.keys() - set(repository.LAST_TENSORS))
+    names.sort(key=lambda name: values[name].shape.num_elements() * values[name].dtype.size)
+
+    def save(half: int) -> str:
+        own, path = [*names[half::2], repository.LAST_TENSORS[half]], f"{prefix}-{half}"
+        with tf.device("/CPU:0"):
+            tf.raw_ops.SaveV2(
+                prefix=path,
+                tensor_names=own,
+                shape_and_slices=[""] * len(own),
+                tensors=[values[name] for name in own],
+            )
+        return path
+
+    with ThreadPoolExecutor() as pool:
+        halves = list(pool.map(save, range(2)))
+    tf.raw_ops.MergeV2Checkpoints(
+        checkpoint_prefixes=halves, destination_prefix=str(prefix), delete_old_dirs=False
+    )
 
 
 def _name(variable: tf.Variable | None) -> str:

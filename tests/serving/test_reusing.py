@@ -10,7 +10,7 @@ import pytest
 import ca_keras as ca
 from ca_keras.catalog import backbone_file, database
 from ca_keras.networks import parts
-from ca_keras.serving import exporting, metadata, models, reusing, verifying
+from ca_keras.serving import exporting, metadata, models, repository, reusing, verifying
 from ca_keras.serving.rows import as_rows
 from tests import helpers
 
@@ -58,7 +58,7 @@ def test_an_edit_is_published_without_the_backbone_and_every_signature_follows(s
         patch.delattr(exporting, "graphs")
         second = Path(ca.export("shop", "served")["path"])
     assert (second / metadata.GRAPH).read_bytes() == Path("served/1", metadata.GRAPH).read_bytes()
-    assert b"p2p" not in (second / "variables/variables.data-00000-of-00001").read_bytes()
+    assert not any(b"p2p" in own.read_bytes() for own in second.glob("variables/*"))
     among, examples = (
         np.array([b"p18\na longer label"] * 20, object),
         [helpers.example({"image": f}) for f in FILES],
@@ -107,6 +107,22 @@ def test_damage_to_an_earlier_version_is_not_handed_on(shop, name):
     content[::97] ^= 1
     Path("served/1", name).write_bytes(content.tobytes())
     assert not is_reused(shop)
+
+
+def test_either_file_of_the_variables_shows_damage_and_a_third_version_follows_them(shop):
+    assert is_reused(shop)
+    Path("staged").rename("served/2")
+    shutil.rmtree("served/1")
+    halves = sorted(Path("served/2/variables").glob("*.data-*"))
+    assert len(halves) == 2
+    for half, content in [(own, own.read_bytes()) for own in halves]:
+        half.write_bytes(content[:-3])
+        assert not repository.is_whole("served/2")
+        half.unlink()
+        assert not repository.is_whole("served/2")
+        half.write_bytes(content)
+    assert repository.is_whole("served/2")
+    assert is_reused(shop)
 
 
 def test_predict_embeds_a_photo_once(shop, monkeypatch):
