@@ -20,16 +20,6 @@ def table(rows: Callable[[], Rows]) -> Callable[[], Rows]:
     return rows
 
 
-def once_recorded(benchmark: str, key: str) -> Callable[[Callable[[], Rows]], Callable[[], Rows]]:
-    """Makes a table say that it was not run, for as long as this entry is missing."""
-
-    def guard(rows: Callable[[], Rows]) -> Callable[[], Rows]:
-        not_run = [["Result"], ["This has not been run."]]
-        return functools.wraps(rows)(lambda: rows() if key in records(benchmark) else iter(not_run))
-
-    return guard
-
-
 @functools.cache
 def records(benchmark: str) -> dict[str, Any]:
     """A benchmark's committed entries."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.tabling import Rows, half_interval, once_recorded, records, signed, table
+from benchmarks.tabling import Rows, half_interval, records, signed, table
 
 _NAMES = {"grocery": "Grocery", "grocery_with_stock": "Grocery, with stock photos"}
 
@@ -66,7 +66,6 @@ def catalogue_acceptance() -> Rows:
 
 
 @table
-@once_recorded("decisions", "racks, complete")
 def racks_acceptance() -> Rows:
     yield "Range", "Halved by", "Asked for", "Kept, missed, refused", "Precision", "Coverage"
     for title, protocol in (
@@ -89,9 +88,6 @@ def catalogue_choices() -> Rows:
         ("Racks halved by scene, by default", "racks, complete", "0.8 by scene"),
     ):
         own = {name: _draws(protocol, case, name) for name in ("promised", "recall", "retaken")}
-        if not own["promised"].size:
-            yield title, "Not run", *[""] * 4
-            continue
         missed, sizes = (_draws(protocol, case, name) for name in ("recall_missed", "mean_choices"))
         counts = f"{np.sum(missed == 0)}, {np.sum(missed == 1)}"
         promised = f"{100 * np.nanmean(own['promised']):.1f}"
@@ -162,7 +158,6 @@ def review_confirming() -> Rows:
 
 
 @table
-@once_recorded("traffic", "drift")
 def review_drift() -> Rows:
     alarms = records("traffic")["drift"]["alarms"]
     cameras = sorted({key.split()[0] for key in alarms})

@@ -148,14 +148,6 @@ def product_racks() -> Rows:
 
 
 @table
-def racks_fast() -> Rows:
-    yield "Protocol", "Exact", "Its stage one", "`:fast`", "Its stage one", "Difference"
-    exact, fast = (_resampled(racks(code, "names")) for code in ("today", "fast"))
-    cells = (cell for own in (exact, fast) for cell in (_spread(own[:, 0]), f"{own[0, 1]:.1f}"))
-    yield "Racks", *cells, _spread(fast[:, 0] - exact[:, 0], True)
-
-
-@table
 def product_sizes() -> Rows:
     yield "Products", "Photos", "Both stages", "Stage one", "Recall"
     for title, labels in ((30, "30"), (100, "100"), (300, "300"), ("All, 290 to 340", "names")):

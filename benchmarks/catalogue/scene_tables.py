@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.catalogue.product_tables import racks
-from benchmarks.tabling import Rows, half_interval, once_recorded, ratios, records, signed, table
+from benchmarks.tabling import Rows, half_interval, ratios, records, signed, table
 
 
 def _scenes(prefix: str) -> list[dict[str, Any]]:
@@ -65,7 +65,6 @@ def scene_names() -> Rows:
 
 
 @table
-@once_recorded("scene_cost", "fridge")
 def scene_cost() -> Rows:
     (entry,) = records("scene_cost").values()
     seconds, (small, huge) = entry["seconds"], entry["megabytes"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.performance.workloads import COMPILED, EAGER, ROWS
-from benchmarks.tabling import Rows, once_recorded, ratios, records, table
+from benchmarks.tabling import Rows, ratios, records, table
 
 _FORMS = {
     "ca_keras": "ca_keras",
@@ -145,7 +145,6 @@ def starting() -> Rows:
 
 
 @table
-@once_recorded("waits", "training")
 def waits() -> Rows:
     yield "Wait", "The release, seconds", "Today", "Ratio"
     for key, title in (
@@ -159,7 +158,6 @@ def waits() -> Rows:
 
 
 @table
-@once_recorded("answering", "stages")
 def answering() -> Rows:
     yield "For 16 photos", "Milliseconds", "Beside", "Milliseconds", "Ratio of the times"
     for key, found in records("answering").items():
@@ -177,7 +175,6 @@ def answering() -> Rows:
 
 
 @table
-@once_recorded("overheads", "grocery")
 def overheads() -> Rows:
     yield "Job", "Products", "Photos", "Embedding them", "All else", "Its share", "Peak memory"
     for key, title in (
