@@ -44,6 +44,7 @@ class Store:
 
     def listed(self) -> Listed:
         """What there is, of a catalogue that has photos."""
+        # With ORDER BY, SQLite would read the table and not its far smaller index `by_path`.
         query = "SELECT id, product, substr(digest, 1, 8), context, path FROM photos"
         ids, owners, digests, contexts, paths = zip(*sorted(self._sql.execute(query)), strict=True)
         products = self.products.ids()
