@@ -35,7 +35,8 @@ def _mean(values: np.ndarray, scale: float = 100, digits: int = 1) -> str:
         return ""
     rows = [own[~np.isnan(own)] for own in values if not np.isnan(own).all()]
     units = scale * (rows[0] if len(rows) == 1 else np.array([own.mean() for own in rows]))
-    return f"{units.mean():.{digits}f}" + f" ± {half_interval(units):.{digits}f}" * (len(units) > 1)
+    margin = f" ± {half_interval(units):.{digits}f}" if len(units) > 1 else ""
+    return f"{units.mean():.{digits}f}{margin}"
 
 
 def _acceptance(protocol: str, case: str) -> list[str]:
@@ -72,7 +73,7 @@ def racks_acceptance() -> Rows:
         ("Complete", "racks, complete"),
         ("With strangers", "racks, strangers"),
     ):
-        for unit, precision in ((u, p) for u in ("photo", "scene") for p in (0.8, 0.9)):
+        for unit, precision in ((u, p) for u in ("photo", "scene") for p in (0.7, 0.8, 0.9)):
             name = "Box" if unit == "photo" else "Scene"
             yield title, name, *_acceptance(protocol, f"{precision} by {unit}")
 

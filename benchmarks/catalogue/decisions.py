@@ -32,6 +32,7 @@ DRAWS_IN_ALL, FEW = 50, 300
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "Holds grocery and racks.", required=True)
 flags.DEFINE_list("protocols", "complete,strangers,listed,racks", "Which to run.")
+flags.DEFINE_enum("half", "report", ["tune", "report"], "The racks that are asked about.")
 
 backbone = functools.cache(lambda: ca.load_backbone(choices.CATALOGUE_BACKBONE))
 
@@ -163,19 +164,22 @@ def listed(data: Path, scratch: str) -> None:
 def racks(data: Path, scratch: str) -> None:
     """The racks that chose the settings are enrolled, and the others are asked about."""
     paths, labels, rack = protocols.racks(data)
-    is_enrolled = np.isin(rack, np.unique(rack)[::2])
-    if "racks, complete" not in recording.read("decisions"):
+    is_enrolled = np.isin(rack, np.unique(rack)[FLAGS.half == "tune" :: 2])
+    name = "racks" if FLAGS.half == "report" else "tuning racks"
+    if f"{name}, complete" not in recording.read("decisions"):
         known = ca.Examples.from_arrays(paths[is_enrolled].tolist(), labels[is_enrolled])
         catalog = ca.Catalog.build(known, scratch, backbone=backbone())
         for key, rows, share in (
-            ("racks, strangers", ~is_enrolled, None),
-            ("racks, complete", ~is_enrolled & np.isin(labels, labels[is_enrolled]), 0),
+            (f"{name}, strangers", ~is_enrolled, None),
+            (f"{name}, complete", ~is_enrolled & np.isin(labels, labels[is_enrolled]), 0),
         ):
             fold = fold_of(catalog, ca.Examples.from_arrays(paths[rows].tolist(), labels[rows]))
             scenes = np.unique_inverse([path.partition("#")[0] for path in paths[rows]])[1]
             fold = fold._replace(answers=fold.answers._replace(scenes=scenes))
             cases = [
-                (Asked(own, None, share), how) for own in (0.8, 0.9) for how in ("photo", "scene")
+                (Asked(own, None, share), how)
+                for own in (0.7, 0.8, 0.9)
+                for how in ("photo", "scene")
             ]
             record(key, fold, DRAWS_IN_ALL, *cases)
 

@@ -9,7 +9,7 @@ from ca_keras.catalog.store import Store
 from ca_keras.data import encoded
 from ca_keras.data.contexts import group_rows
 from ca_keras.errors import ShortageError, log
-from ca_keras.recognition import confidence, conformal, decision
+from ca_keras.recognition import confidence, conformal, decision, effective_size
 from ca_keras.recognition.confidence import Confidence, Outcomes
 from ca_keras.recognition.decision import Asked, Calibration, Trials
 from ca_keras.recognition.pipeline import Pipeline
@@ -178,8 +178,12 @@ def fitted(
     earlier = np.array([*found.mistakes.values()])
     weights = np.vstack([weights, np.ones((len(earlier), 2))])
     is_right = np.append(is_right, np.zeros(len(earlier), bool))
-    used, weights = weights.any(axis=1), weights / weights.max()
-    trials = Trials(np.append(chances, earlier)[used], is_right[used], weights[used], len(hidden))
+    used, weights = weights.sum(axis=1) > 0, weights / weights.max()
+    # A scene that is hard, and gets a low confidence for it, does the promise no harm.
+    rows = np.flatnonzero(used[: len(hidden)])
+    scenes, surprises = answers.scenes[rows], chances[rows] - is_right[rows]
+    clusters = scenes, effective_size.correlation(scenes, surprises)
+    trials = Trials(np.append(chances, earlier)[used], is_right[used], weights[used], *clusters)
     found = found._replace(
         confidence=model.weights,
         biases={label: own for label, own in zip(labels, biases.tolist(), strict=True) if own},
@@ -221,6 +225,7 @@ def _choices(found: Calibration, known: Answered) -> dict[str, Any]:
         np.pad(known.scores, [(0, len(earlier)), (0, 0)]),
         np.append(known.own_scores, earlier),
         np.append(confidence.likeness(known.features), np.inf + earlier),
+        np.append(known.scenes, known.scenes.max(initial=0) + 1 + np.arange(len(earlier))),
     )
     bars = conformal.bars_for(scores, found.asked_recall)
     return bars._asdict() if bars else {}

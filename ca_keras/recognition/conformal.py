@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ca_keras.errors import ShortageError
+from ca_keras.recognition import effective_size
 from ca_keras.recognition.decision import FRESH_RISK, LEAST_LIKENESS, RISK, percent
 
 _MOST_CHOICES, _MOST_RETAKEN, _MISSES_FOR_A_RETAKE = 3, 0.01, 3
@@ -25,11 +26,18 @@ class Scores(NamedTuple):
         shortlists: `[photos, candidates]`, best first.
         own: `[photos]`, the score of the right product, or 1 if that came first.
         likeness: `[photos]`, how much each is like the catalogue.
+        scenes: `int [photos]`, the picture that each is cut from.
     """
 
     shortlists: np.ndarray
     own: np.ndarray
     likeness: np.ndarray
+    scenes: np.ndarray
+
+    @property
+    def design_effect(self) -> float:
+        """How many of them are worth one photo of its own."""
+        return effective_size.design_effect(self.scenes, self.own < 1)
 
 
 class Bars(NamedTuple):
@@ -56,8 +64,9 @@ def bars_for(scores: Scores, recall: float | None) -> Bars | None:
         next(shown, None),
     )
     cause = f"These {photos} photos of enrolled products cannot show a recall of {percent(recall)}."
+    cause += effective_size.remark(scores.scenes, scores.design_effect)
     less = f", or ask for --recall={best.recall:g}" if best else ""
-    if photos < (needed := math.ceil(math.log(RISK, recall))):
+    if photos < (needed := math.ceil(scores.design_effect * math.log(RISK, recall))):
         raise ShortageError(f"{cause} That needs at least {needed}.", f"Add photos{less}.")
     raise ShortageError(
         f"{cause} For {absent} of them, the right product is not on the shortlist, or not in view.",
@@ -66,10 +75,11 @@ def bars_for(scores: Scores, recall: float | None) -> Bars | None:
 
 
 def _tried(scores: Scores, recall: float) -> Bars | None:
-    from scipy.stats import binom  # Only now, since it is slow to import.
+    from scipy.stats import beta  # Only now, since it is slow to import.
 
-    photos = len(scores.own)
-    risks = binom.cdf(np.arange(photos), photos, 1 - recall)
+    photos, effect = len(scores.own), scores.design_effect
+    below = np.arange(photos)  # The chance of so few misses is a binomial's, in effective counts.
+    risks = beta.cdf(recall, (photos - below) / effect, below / effect + 1)
     for misses in (int(np.sum(risks <= risk)) for risk in (FRESH_RISK, RISK)):
         retakes = min(misses // _MISSES_FOR_A_RETAKE, math.ceil(_MOST_RETAKEN * photos))
         if retakes:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ca_keras.errors import InputError, ShortageError
+from ca_keras.recognition import effective_size
 
 RISK = 0.1
 """The chance that the held-back photos were so lucky that a promise fails."""
@@ -113,13 +114,21 @@ class Trials(NamedTuple):
         is_right: `bool [answers]`.
         weights: `[answers, mixes]`, at most 1. Each mix is a kind of traffic, in which strangers
             count with their share. The precision must hold for all, and the first is the real one.
-        photos: How many of the first answers are for real photos, and not made up.
+        scenes: `int [photos]`, the picture that each of the first answers is for. The other
+            answers are made up.
+        correlation: That of two answers from one scene.
     """
 
     confidence: np.ndarray
     is_right: np.ndarray
     weights: np.ndarray
-    photos: int
+    scenes: np.ndarray
+    correlation: float = 0.0
+
+    @property
+    def photos(self) -> int:
+        """How many answers are real."""
+        return len(self.scenes)
 
     def coverage(self, bar: float | None) -> float | None:
         """The share of the real photos that reach a bar."""
@@ -159,6 +168,8 @@ def bar_for(trials: Trials, precision: float) -> float:
         "",
         f"These {trials.photos} photos cannot show a precision of {percent(precision)}.",
     )
+    effect = effective_size.design_effects(trials.scenes, trials.correlation)[-1]
+    cause += effective_size.remark(trials.scenes, effect)
     if best:
         shown = [f"{percent(own)} on {share:.0%}" for own, share in curve(trials, best) if share]
         cause += f" They can show {', '.join(shown[::-1])} of the photos."
@@ -209,8 +220,10 @@ def _bars(trials: Trials, precision: float) -> list[np.ndarray]:
     below = np.maximum(np.append(ranked[1:], 0), lowest)
     wrong = 1 - trials.is_right[order, None].astype(float)
     counts, errors = np.cumsum(weights, axis=0), np.cumsum(weights * wrong, axis=0)
+    scenes = np.pad(trials.scenes, (0, len(order) - trials.photos), constant_values=-1)
+    effects = effective_size.design_effects(scenes[order], trials.correlation)
     worst = np.arange(len(order)), np.argmax((errors + 1e-6) / (counts + 1e-6), axis=1)
-    columns = (ranked + below) / 2, counts[worst], errors[worst]
+    columns = (ranked + below) / 2, counts[worst] / effects, errors[worst] / effects
     return [column[ranked > below] for column in columns]
 
 

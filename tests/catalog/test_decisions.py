@@ -12,7 +12,7 @@ from PIL import Image
 import ca_keras as ca
 from ca_keras.cli import main
 from ca_keras.cli.predict import as_line
-from ca_keras.recognition import conformal, decision
+from ca_keras.recognition import conformal, decision, effective_size
 from ca_keras.recognition.confidence import Outcomes, biased, product_biases
 from ca_keras.serving import verifying
 from ca_keras.serving.rows import as_rows
@@ -58,7 +58,8 @@ def exported(shop, tmp_path_factory):
 
 
 def trials(confidence, is_right):
-    return decision.Trials(confidence, is_right, np.ones((len(confidence), 1)), len(confidence))
+    count = len(confidence)
+    return decision.Trials(confidence, is_right, np.ones((count, 1)), np.arange(count))
 
 
 def test_the_bar_keeps_its_promise_and_wastes_little():
@@ -116,16 +117,20 @@ def test_fresh_photos_get_the_precision_and_confidence_means_what_it_says(shop, 
 def test_the_precision_must_hold_for_every_mix_of_strangers():
     confidence, is_right = np.linspace(1, 0.9, 400), np.arange(400) % 10 > 0
     without, diluted = (np.where(is_right, 1, weight) for weight in (0, 0.9))
-    assert decision.bar_for(decision.Trials(confidence, is_right, without[:, None], 400), 0.95)
+    assert decision.bar_for(
+        decision.Trials(confidence, is_right, without[:, None], np.arange(400)), 0.95
+    )
     with pytest.raises(ca.InputError, match="cannot show"):
-        decision.bar_for(decision.Trials(confidence, is_right, np.c_[without, diluted], 400), 0.95)
+        decision.bar_for(
+            decision.Trials(confidence, is_right, np.c_[without, diluted], np.arange(400)), 0.95
+        )
 
 
 def shortlists(rng, count):
     scores = -np.sort(-rng.dirichlet([0.2] * 6, count), axis=1)
     places = (rng.random((count, 1)) > scores.cumsum(axis=1)).sum(axis=1).clip(0, 5)
     own = np.where(places == 0, 1, scores[np.arange(count), places])
-    return conformal.Scores(scores, own, rng.normal(0.25, 0.1, count))
+    return conformal.Scores(scores, own, rng.normal(0.25, 0.1, count), np.arange(count))
 
 
 @pytest.mark.parametrize("photos", [60, 600])
@@ -152,6 +157,28 @@ def test_a_recall_that_cannot_be_shown_is_refused_and_the_default_is_one_that_ca
         conformal.bars_for(scores, 0.95)
     found = conformal.bars_for(scores, None)
     assert 0.6 < found.recall < 0.9 and found.mean_choices <= 3
+
+
+def test_boxes_that_fail_together_keep_the_promises_for_other_scenes():
+    rng, scenes, bars, recalls = np.random.default_rng(0), np.repeat(range(12), 40), [], []
+    for _ in range(300):  # Each scene has its own rate of errors, which is 11% on average.
+        is_wrong = rng.random(len(scenes)) < rng.beta(1.1, 8.9, 12)[scenes]
+        own = trials(rng.uniform(0.9, 1, len(scenes)), ~is_wrong)
+        alike = effective_size.correlation(scenes, is_wrong)
+        as_boxes = own._replace(scenes=scenes, correlation=alike)
+        bars.append([decision._tested(each, 0.9) is not None for each in (own, as_boxes)])
+        scores = conformal.Scores(np.ones((480, 1)), 1.0 - is_wrong, np.ones(480), np.arange(480))
+        as_boxes = scores._replace(scenes=scenes)
+        recalls.append([conformal._tried(each, 0.9) is not None for each in (scores, as_boxes)])
+    for as_photos, as_boxes in (np.mean(bars, axis=0), np.mean(recalls, axis=0)):
+        assert as_boxes <= decision.RISK < as_photos
+
+
+def test_the_boxes_of_one_scene_are_refused_with_that_cause():
+    own = trials(np.linspace(0.9, 1, 200), np.ones(200, bool))
+    assert decision.bar_for(own, 0.95)
+    with pytest.raises(ca.InputError, match=r"cut from 1 scene.*count as 10.*other scenes"):
+        decision.bar_for(own._replace(scenes=np.zeros(200, int), correlation=0.1), 0.95)
 
 
 def test_each_photo_gets_one_of_three_decisions(shop, world):
