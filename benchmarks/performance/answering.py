@@ -38,7 +38,9 @@ def our_shortlist(products: int) -> tuple[Any, Work]:
         Gallery.of(np.zeros((products, 1)), np.arange(products)),
     )
     shortlister = Shortlister(
-        Index(gallery, None, None, 0, in_panels(enrolled[None])), "cosine", {}
+        Index(gallery, None, None, 0, (in_panels(enrolled[None]), np.arange(products))),
+        "cosine",
+        {},
     )
     search = tf.function(
         lambda x: tf.math.top_k(shortlister(Queries(x, x, x, tf.zeros(BATCH, "int32"))), LENGTH)

@@ -69,15 +69,17 @@ def pipeline_of(
     maps = weights.of_part(fit, "head") or weights.of_part(kept, "head")
     maps = maps or photo_evidence.solved_head(gallery, str(fit.get("shortlist/head", options.head)))
     sums = np.add.reduceat((keys * (2 * domains + 1).astype(np.uint64))[order], gallery.starts)
-    arrays["panels"] = _class_vectors(gallery, metric, maps, sums, kept)
+    arrays["panels"], places = _class_vectors(gallery, metric, maps, sums, kept)
     if is_due:
-        arrays["panels"] = _with_room(arrays["panels"], len(sums))
+        arrays["panels"] = _with_room(_without_gaps(arrays["panels"], places), len(sums))
+        places = np.arange(len(sums))
         arrays |= {"photo_keys": keys, "product_keys": sums, **weights.as_part("head", maps)}
         arrays = _written(place, arrays)
 
     used = {name: arrays[name][: slots.max() + 1] for name in _BY_PHOTO}
     vectors.table, unpictured = used["photos"], len(listed.labels) - len(gallery.counts)
-    index = Index(gallery, metric, names, unpictured, arrays["panels"][:, : _panels_for(len(sums))])
+    panels = arrays["panels"][:, : _panels_for(places.max() + 1)]
+    index = Index(gallery, metric, names, unpictured, (panels, places))
     tuned = TunedPhotos(used["tuned"], layout.tuned[0], widths, fit) if used["tuned"].size else None
     return Pipeline(index, tables.table(used["patches"], "patches"), fit, options, tuned), slots
 
@@ -128,20 +130,29 @@ def _domains(contexts: list[str], looks: np.ndarray, shift: DomainShift | None) 
 
 def _class_vectors(
     gallery: Gallery, metric: Metric, maps: weights.Fit, keys: np.ndarray, kept: _Arrays
-) -> np.ndarray:
-    """In panels. Only those of the products whose photos have changed are computed."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The panels, and each product's place in them. Only changed products are computed or moved."""
     if len(panels := kept.get("panels", np.zeros(0))) != len(gallery.counts_by_domain):
-        return photo_evidence.in_panels(photo_evidence.class_vectors(gallery, metric, maps))
+        vectors = photo_evidence.class_vectors(gallery, metric, maps)
+        return photo_evidence.in_panels(vectors), np.arange(len(keys))
     if len(keys) > panels.shape[1] * PANEL:
         panels = _with_room(panels, len(keys))
-    rows, by_product = _places(keys, kept["product_keys"]), panels.transpose(1, 3, 0, 2)
-    moved = np.flatnonzero((rows >= 0) & (rows != np.arange(len(rows))))
-    by_product[divmod(moved, PANEL)] = by_product[divmod(rows[moved], PANEL)]
-    if (is_new := rows < 0).any():
+    places, by_place = _places(keys, kept["product_keys"]), panels.transpose(1, 3, 0, 2)
+    free = np.setdiff1d(np.arange(max(len(keys), len(kept["product_keys"]))), places)
+    by_place[divmod(free, PANEL)] = 0
+    if (is_new := places < 0).any():
+        places[is_new] = free[: is_new.sum()]
         changed = photo_evidence.class_vectors(gallery.take(is_new[gallery.products]), metric, maps)
-        by_product[divmod(np.flatnonzero(is_new), PANEL)] = changed.swapaxes(0, 1)
-    by_product[divmod(np.arange(len(keys), _panels_for(len(keys)) * PANEL), PANEL)] = 0
-    return panels
+        by_place[divmod(places[is_new], PANEL)] = changed.swapaxes(0, 1)
+    return panels, places
+
+
+def _without_gaps(panels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    if (places == np.arange(len(places))).all():
+        return panels
+    return photo_evidence.in_panels(
+        panels.transpose(1, 3, 0, 2)[divmod(places, PANEL)].swapaxes(0, 1)
+    )
 
 
 def _with_room(panels: np.ndarray, products: int) -> np.ndarray:

@@ -12,6 +12,8 @@ from ca_keras.catalog.state import State
 from ca_keras.errors import InputError
 from ca_keras.recognition.gallery import Copies, Enrolled, Gallery, Tuned
 
+_LISTED = [("id", int), ("product", int), ("digest", "S8"), ("context", object), ("path", object)]
+
 
 class Listed(NamedTuple):
     """The products' `labels`, and all but the embeddings of the photos, in the order of their ids.
@@ -46,13 +48,12 @@ class Store:
         """What there is, of a catalogue that has photos."""
         # With ORDER BY, SQLite would read the table and not its far smaller index `by_path`.
         query = "SELECT id, product, substr(digest, 1, 8), context, path FROM photos"
-        ids, owners, digests, contexts, paths = zip(*sorted(self._sql.execute(query)), strict=True)
-        products = self.products.ids()
+        rows = np.fromiter(self._sql.execute(query), _LISTED)
+        rows, products = rows[np.argsort(rows["id"])], self.products.ids()
         places = np.zeros(max(products.values()) + 1, int)
         places[list(products.values())] = range(len(products))
-        checksums = np.frombuffer(b"".join(digests), np.uint64)
-        own = np.array(ids), places[list(owners)], checksums, list(contexts)
-        return Listed(list(products), *own, np.array(paths, object))
+        own = rows["id"], places[rows["product"]], rows["digest"].copy().view(np.uint64)
+        return Listed(list(products), *own, rows["context"].tolist(), rows["path"])
 
     def embeddings(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features and the patches of some photos, in the order of their ids."""

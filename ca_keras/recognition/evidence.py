@@ -20,14 +20,15 @@ class Index(NamedTuple):
         metric: That metric.
         names: Their embedded names, if there are any.
         unpictured: How many products without a photo follow those of the gallery.
-        class_vectors: Those of `photo_evidence`, in panels, if they are solved already.
+        class_vectors: If they are solved already, the panels of `photo_evidence`, and each
+            product's place in them.
     """
 
     gallery: Gallery
     metric: Metric
     names: Names | None
     unpictured: int = 0
-    class_vectors: np.ndarray | None = None
+    class_vectors: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Queries(NamedTuple):

@@ -27,9 +27,12 @@ class PhotoEvidence(Source):
     """
 
     def __init__(self, index: Index, head: str, balance: Balance) -> None:
-        gallery, vectors, self._balance = index.gallery, index.class_vectors, balance
-        if vectors is None:
-            vectors = in_panels(class_vectors(gallery, index.metric, solved_head(gallery, head)))
+        gallery, self._balance = index.gallery, balance
+        vectors, places = index.class_vectors or (
+            in_panels(class_vectors(gallery, index.metric, solved_head(gallery, head))),
+            np.arange(len(gallery.counts)),
+        )
+        self._places = tables.table(places.astype(np.int32), "class_places")
         self._vectors = [tables.table(own, f"class_vectors_{n}") for n, own in enumerate(vectors)]
         self._has_photos = tables.table(gallery.counts_by_domain > 0, "has_photos", free=1)
 
@@ -41,7 +44,7 @@ class PhotoEvidence(Source):
     def by_domain(self, queries: Queries) -> DomainScores:
         """The scores before they are balanced. With one domain, near and far are the same."""
         has = tf.unstack(self._has_photos)
-        scores = [_cosines(queries.vectors, own)[:, : tf.size(has[0])] for own in self._vectors]
+        scores = [_cosines(queries.vectors, own, self._places) for own in self._vectors]
         is_first = tf.equal(queries.domains, 0)[:, None]
         pairs = (
             (scores[0], scores[-1]),
@@ -77,9 +80,10 @@ def in_panels(vectors: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(padded.reshape(domains, -1, PANEL, width).swapaxes(2, 3))
 
 
-def _cosines(queries: tf.Tensor, panels: tf.Variable) -> tf.Tensor:
+def _cosines(queries: tf.Tensor, panels: tf.Variable, places: tf.Variable) -> tf.Tensor:
     by_panel = tf.transpose(tf.matmul(queries[None], panels), [1, 0, 2])
-    return tf.reshape(by_panel, [tf.shape(queries)[0], tf.shape(panels)[0] * PANEL])
+    by_place = tf.reshape(by_panel, [tf.shape(queries)[0], tf.shape(panels)[0] * PANEL])
+    return tf.gather(by_place, tf.convert_to_tensor(places), axis=1)
 
 
 def _linear(sample: Gallery, block: slice) -> np.ndarray:

@@ -24,6 +24,7 @@ from ca_keras.serving.rows import as_rows
 Answers = list[dict[str, np.ndarray]]
 _TOLERANCE = 1e-2  # GPUs multiply in reduced precision.
 _MAPPED = Path("/proc/self/maps")
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # Large weights load in half the time.
 
 
 def verify(model: files.PathLike, inputs: Sequence[files.PathLike] = ()) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def run(version: Path, requests: Sequence[tuple[str, Any]], device: str = "CPU")
         process = subprocess.run(
             [sys.executable, "-P", c_loader.__file__, answers],
             input=pickle.dumps((loader_arguments(version), requests)),
-            env={**os.environ, **environment(device)},
+            env={**_HUGE_PAGES, **os.environ, **environment(device)},
             capture_output=True,
         )
         if process.returncode:
