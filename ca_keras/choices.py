@@ -1,7 +1,11 @@
 """The names that both a flag and the library take. They are here so that `--help` is quick."""
 
 BASELINES = ("nearest_mean", "fine_tuned")
-CHECKPOINTS = ("best", "last")
+CHECKPOINTS = ("best", "trained", "last", "start")
+CHECKPOINT_HELP = (
+    "best is what validation chose, which may be a baseline. The others are the learner at its "
+    "best validation, at its end and before training."
+)
 DATASETS = (
     "glyphs",
     "omniglot",
@@ -12,6 +16,8 @@ DATASETS = (
     "grocery",
     "tfds:NAME",
 )
+TEMPORAL_NETWORKS = ("temporal", "temporal_full")
+NETWORKS = ("conv4", "conv4_pool", "strokes", "mlp", "linear", "resnet18_tcn", *TEMPORAL_NETWORKS)
 EXECUTIONS = ("auto", "concurrent", "batched", "graph")
 
 CATALOGUE_BACKBONE = "siglip2-base+dinov2-small"

@@ -56,7 +56,7 @@ def methods(
     for learner in FLAGS.learners:
         for prefix, arm in arms.items():
             settings = {"learner": learner, "preset": FLAGS.preset, "iterations": FLAGS.iterations}
-            run = ca.train(people, out / f"{prefix}{learner}", **settings, **arm)
+            run = ca.train(people, out / f"{prefix}{learner}", baselines=False, **settings, **arm)
             found[prefix + learner] = adapted(run)
     return found | baselines.networks(run, train, validation)
 

@@ -1,7 +1,6 @@
 """What the case studies share: paired runs, and recording figures with their intervals."""
 
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import ca_keras as ca
 
 sys.path.append(str(Path(__file__).parents[1]))  # A script has only its own folder on the path.
 from benchmarks import recording
+from benchmarks.contexts import paper_figures
 
 ARMS = ("baseline", "context_agnostic")
 
@@ -33,7 +33,7 @@ def accuracy(run: ca.Run, **options: Any) -> list[float | None]:
     return [round(score.mean, 4), score.ci95 and round(score.ci95, 4)]
 
 
-def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]) -> None:
+def photo_study(name: str, flags: Any) -> None:
     """Trains with and without context labels on a source's published splits."""
     examples = ca.load_dataset(name, flags.data, context=getattr(flags, "context", None) or ())
     if flags.per_class:
@@ -58,14 +58,16 @@ def photo_study(name: str, flags: Any, paper: Mapping[tuple[str, str, int], str]
             (width,) = runs[ARMS[0]].learner.example_shape
             identity = keras.layers.Dense(width, kernel_initializer="identity")
             body = keras.Sequential([keras.Input((width,)), identity])
-            runs["nearest_mean"] = ca.train(examples, f"{out}-means", body=body, **own)
+            runs["nearest_mean"] = ca.train(
+                examples, f"{out}-means", baselines=False, body=body, **own
+            )
         for arm, run in runs.items():
             record(
                 f"{name}/{out.name}/{arm}",
                 accuracy={f"{n}-shot": accuracy(run, shots=n) for n in sorted({flags.shots, 5})},
                 iterations=run.settings.iterations,
                 seconds=round(run.summary()["seconds"]),
-                paper=paper.get((flags.learner, split, flags.shots)),
+                paper=paper_figures.TABLE_3[name].get((flags.learner, split, flags.shots)),
             )
 
 

@@ -67,7 +67,7 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run(photos, tmp_path_factory):
-    return ca.train(ca.read_examples(photos), tmp_path_factory.mktemp("run"), **helpers.QUICK)
+    return helpers.train(ca.read_examples(photos), tmp_path_factory.mktemp("run"), **helpers.QUICK)
 
 
 @pytest.fixture(scope="session")
@@ -83,7 +83,7 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="session")
 def regression(table, tmp_path_factory):
     rows = ca.read_examples(table, target="effort", context="person")
-    return ca.train(rows, tmp_path_factory.mktemp("run"), iterations=20, execution="graph")
+    return helpers.train(rows, tmp_path_factory.mktemp("run"), iterations=20, execution="graph")
 
 
 @pytest.fixture(scope="session")

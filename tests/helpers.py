@@ -1,6 +1,7 @@
 """Small data, small models and the command line, for all tests."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -33,6 +34,8 @@ QUICK = {
 }
 # Tracing is most of a test's time, and a dense network has far fewer ops to trace.
 QUICKER = {**QUICK, "network": "mlp"}
+# After so few steps a baseline often wins, and these tests are about the learner.
+train = functools.partial(ca.train, baselines=False)
 
 
 def patterns(classes=18, each=6, seed=0, noise=12, side=SIDE):

@@ -76,7 +76,7 @@ def measure(omniglot: ca.Examples, key: str) -> dict[str, Any]:
     else:
         settings |= SHARED
     with sharing.compiled_tasks(learner):
-        run = ca.train(data, Path(FLAGS.out) / key, **settings | VARIANTS[variant])
+        run = ca.train(data, Path(FLAGS.out) / key, baselines=False, **settings | VARIANTS[variant])
     found = {name: run.summary()[name] for name in ("validation", "seconds")}
     found["accuracy"] = ca.evaluate(run, baselines=False).mean
     if variant.startswith("paper"):

@@ -107,3 +107,15 @@ def _rival(key: str, against: str) -> str:
 
 def _run_behind(key: str, entry: Entry) -> str:
     return sibling(key, entry["same_as"]) if "same_as" in entry else key
+
+
+def acts(run: Entry, plain: Entry) -> bool:
+    """Whether the adversary took away a third of what the probe reads beyond chance."""
+    return plain["probe"] - run["probe"] >= (plain["probe"] - plain["chance"]) / 3
+
+
+def chosen_weight(tried: dict[str, Entry]) -> str:
+    """The best-validated λ at which the adversary acts, or else the largest. "0" has none."""
+    weights = sorted(tried.keys() - {"0"}, key=float)
+    acting = [weight for weight in weights if acts(tried[weight], tried["0"])]
+    return max(acting or weights[-1:], key=lambda weight: tried[weight]["validation"])

@@ -3,7 +3,9 @@
 import itertools
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import tensorflow as tf
 from absl import app, flags
 
@@ -11,6 +13,9 @@ import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import alphabet_splits, sharing
 from ca_keras.engine.pure_body import Mode, Weights
+from ca_keras.meta import scoring
+from ca_keras.training import trainer
+from ca_keras.training.loop import Loop
 
 START = {"preset": "paper", "nocontext": True, "filters": 32, "meta_batch": 2, "iterations": 1000}
 START |= {"inner_rate": 0.4, "validate_every": 10_000, "validation_episodes": 4}
@@ -23,9 +28,10 @@ SUSPECTS: dict[str, dict[str, Any]] = {
     "own_statistics": {},
     "turns": {"augment": ("turns",)},
     "shift": {"augment": ("turns", "shift")},
+    "one_task": {"validate_every": 50},
     "prototype_head": {"head": "prototype", "inner_rate": 0.01},
 }
-_EPISODES = 200
+_EPISODES, _OTHER_DRAWINGS = 200, 19
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The Omniglot folder.", required=True)
@@ -50,12 +56,26 @@ def measure(data: ca.Examples, suspects: list[str], seed: int, folder: Path) -> 
     for suspect in suspects:
         settings |= SUSPECTS[suspect]
     is_transductive = "own_statistics" in suspects
-    with sharing.compiled_tasks("maml", Transductive if is_transductive else None):
+    tasks, curves = ca.Episodes(ca.split(data).test, queries=_OTHER_DRAWINGS, seed=seed), []
+
+    class TestedLoop(Loop):
+        def validate(self, logs: dict[str, float]) -> None:
+            curves.append(scoring.score(self.learner, tasks, _EPISODES, is_transductive).by_episode)
+            super().validate(logs)
+
+    with (
+        sharing.compiled_tasks("maml", Transductive if is_transductive else None),
+        mock.patch.object(trainer, "Loop", TestedLoop if "one_task" in suspects else Loop),
+    ):
         run = ca.train(data, folder, **settings)
     options = {"episodes": _EPISODES, "queries": 1, "transductive": is_transductive}
     options["baselines"] = False
+    if "one_task" in suspects:  # Each task is scored at the checkpoint that suits it best.
+        accuracy = float(np.max(curves, axis=0).mean())
+    else:
+        accuracy = ca.evaluate(run, within_context=True, **options).mean
     return {
-        "accuracy": ca.evaluate(run, within_context=True, **options).mean,
+        "accuracy": accuracy,
         "training": ca.evaluate(run, ca.split(data).train, **options).mean,
     }
 

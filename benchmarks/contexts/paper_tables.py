@@ -1,15 +1,99 @@
-"""The tables on the paper's own cell. Run as a program, this module draws the cell's curves."""
+"""The tables that set the paper beside us. Run as a program, this draws one cell's curves."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.contexts.gains import Gain
-from benchmarks.tabling import Rows, records, table
+from benchmarks.contexts import paper_figures
+from benchmarks.contexts.gains import Gain, acts, chosen_weight
+from benchmarks.tabling import LEARNERS, Rows, half_interval, records, table
 
 _CELL = "reptile/40000"
 _PICTURE = Path(__file__).parents[2] / "docs" / "results" / "paper_cell.png"
+_TASKS = (20, 1), (20, 5), (5, 1), (5, 5)
+_SETS, _NOT_RUN = {"mini_imagenet": "Mini-ImageNet", "cub": "CUB"}, "Not run"
+
+
+def _by_seed(benchmark: str, group: str) -> dict[str, Any]:
+    found = records(benchmark).items()
+    return {key.rpartition("/")[2]: run for key, run in found if key.startswith(f"{group}/")}
+
+
+def _level(runs: dict[str, Any], task: str) -> str:
+    values = [100 * run["accuracy"][task] for run in runs.values()]
+    if len(values) < 2:
+        return f"{values[0]:.1f}" if values else _NOT_RUN
+    return f"{np.mean(values):.1f} ± {half_interval(values):.1f}"
+
+
+def _gain(own: dict[str, Any], plain: dict[str, Any], task: str) -> object:
+    gains = [
+        100 * (own[n]["accuracy"][task] - plain[n]["accuracy"][task]) for n in own if n in plain
+    ]
+    return Gain(gains, []) if gains else _NOT_RUN
+
+
+@table
+def table_1() -> Rows:
+    yield "Task", "Method", *(f"{count} alphabets" for count in paper_figures.ALPHABETS)
+    plain, opposed = (
+        [_by_seed("alphabet_grid", f"final/{count}/{name}") for count in paper_figures.ALPHABETS]
+        for name in ("default", "adversary_100")
+    )
+    for ways, shots in _TASKS:
+        task = f"{ways}-way {shots}-shot"
+        yield task, "**Our default**", *(_level(runs, task) for runs in plain)
+        gains = (_gain(*pair, task) for pair in zip(opposed, plain, strict=True))
+        yield "", "Its gain from the adversary", *gains
+        for learner, name in LEARNERS.items():
+            cells = paper_figures.TABLE_1[learner, ways, shots].split()
+            yield "", f"The paper's {name}", *(cell.replace("/", " → ") for cell in cells)
+    yield "Splits", "Our default", *map(len, plain)
+    yield "", "With the adversary", *map(len, opposed)
+
+
+def _tried(name: str, learner: str) -> dict[str, Any]:
+    """The first seed's runs, by λ."""
+    found = ((key.split("/"), run) for key, run in records("context_splits").items())
+    return {key[2]: run for key, run in found if key[:2] == [name, learner] and key[3] == "0"}
+
+
+@table
+def table_3() -> Rows:
+    yield "Data", "Learner", "Shots", "The paper", "Ours", "With the adversary", "Gain", "Pairs"
+    for (name, title), learner in itertools.product(_SETS.items(), ("maml", "maml++")):
+        tried = _tried(name, learner)
+        weight = chosen_weight(tried) if len(tried) > 1 else "none"
+        plain, opposed = (
+            _by_seed("context_splits", f"{name}/{learner}/{w}") for w in ("0", weight)
+        )
+        for shots in (1, 5):
+            paper, task = paper_figures.TABLE_3[name][learner, "context", shots], f"{shots}-shot"
+            cells = _level(plain, task), _level(opposed, task), _gain(opposed, plain, task)
+            yield title, LEARNERS[learner], shots, paper.replace("/", " → "), *cells, len(opposed)
+
+
+@table
+def table_3_weights() -> Rows:
+    yield "Data", "Learner", "λ", "Validation", "Probe", "Chance", "The adversary acts"
+    for (name, title), learner in itertools.product(_SETS.items(), ("maml", "maml++")):
+        tried = _tried(name, learner)
+        for weight in sorted(tried, key=float):
+            figures = (
+                f"{100 * tried[weight][key]:.1f}" for key in ("validation", "probe", "chance")
+            )
+            verdict = "" if weight == "0" else "Yes" if acts(tried[weight], tried["0"]) else "No"
+            yield title, LEARNERS[learner], weight, *figures, verdict
+
+
+@table
+def table_3_original() -> Rows:
+    yield "Original split", "Learner", "The paper, 1 shot", "5 shots", "Ours"
+    for (name, title), learner in itertools.product(_SETS.items(), ("maml", "maml++")):
+        cells = (paper_figures.TABLE_3[name][learner, "class", shots] for shots in (1, 5))
+        yield title, LEARNERS[learner], *(own.replace("/", " → ") for own in cells), _NOT_RUN
 
 
 def _splits() -> dict[int, list[dict[str, Any]]]:
@@ -46,6 +130,8 @@ def paper_suspects() -> Rows:
         "turns": "Classes turned by quarters",
         "shift": "Turned and shifted",
         "own_statistics": "Queries normalised by their own statistics, which is transductive",
+        "one_task": "Each test task scored at the best of 20 checkpoints",
+        "width+tasks+shift+own_statistics+one_task": "Five of those together",
         "prototype_head": "Our default head",
     }.items():
         seeds = [key.rpartition("/")[2] for key in sorted(found) if key.startswith(f"{name}/")]

@@ -5,36 +5,26 @@ to training and validation, and gives each training class its context.
 """
 
 import csv
-import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter
 
 import ca_keras as ca
 from ca_keras.data.contexts import group_rows
 
 SETS = ("covers", "office", "grozi", "grocery")
 REGIMES = ("confounded", "crossed", "unseen", "shuffled")
-_MOST_PHOTOS, _COPIES, _SHARE_VALIDATED = 6, 3, 0.3
-COPY = "train"
-"""The part that `photos` gives its augmented copies, which only training may use."""
+_MOST_PHOTOS, _SHARE_VALIDATED = 6, 0.3
 
 
 def photos(data: Path, name: str) -> ca.Examples:
-    """Up to six photos of each class in each context, and up to three augmented copies."""
+    """Up to six photos of each class in each context."""
     listed = _listing(data / name)
     groups = group_rows(np.unique([row[1:] for row in listed], axis=0, return_inverse=True)[1])
-    classes, found = sorted({label for _, label, _ in listed}), []
-    for number, rows in enumerate(groups):
-        kept = [listed[row] for row in rows[:: -(-len(rows) // _MOST_PHOTOS)]]
-        is_test, rng = classes.index(kept[0][1]) % 3 == 2, np.random.default_rng(number)
-        found += [(Path(p).read_bytes(), *rest, "test" if is_test else "val") for p, *rest in kept]
-        for copy in range(0 if is_test else min(_COPIES, 2 * len(kept))):
-            path, label, context = kept[copy % len(kept)]
-            found.append((_augmented(path, rng), label, context, COPY))
-    images, labels, contexts, parts = zip(*found, strict=True)
-    return ca.Examples.from_arrays(images, labels, contexts=contexts, parts=parts)
+    kept = [listed[row] for rows in groups for row in rows[:: -(-len(rows) // _MOST_PHOTOS)]]
+    paths, labels, contexts = zip(*kept, strict=True)
+    parts = np.where(np.unique_inverse(labels)[1] % 3 == 2, "test", "val")
+    return ca.Examples.from_arrays(paths, labels, contexts=contexts, parts=parts)
 
 
 def draw(examples: ca.Examples, regime: str, seed: int) -> ca.Examples:
@@ -55,7 +45,7 @@ def draw(examples: ca.Examples, regime: str, seed: int) -> ca.Examples:
     own_context[classes] = np.resize(seen, len(classes))
     trains = np.isin(labels, classes[len(validated) :]) & np.isin(codes, seen)
     trains &= (codes == own_context[labels]) | (regime == "crossed")
-    validates = np.isin(labels, validated) & (given != COPY) & np.isin(codes, seen)
+    validates = np.isin(labels, validated) & np.isin(codes, seen)
     tests = (given == "test") & np.isin(codes, tested)
     parts = np.select([trains, validates, tests], ["train", "val", "test"], "")
     if regime == "shuffled":
@@ -76,16 +66,3 @@ def _listing(folder: Path) -> list[tuple[str, str, str]]:
 
 def _rows(path: Path) -> list[list[str]]:
     return list(csv.reader(path.read_text(encoding="utf-8").splitlines(), skipinitialspace=True))
-
-
-def _augmented(path: str, rng: np.random.Generator) -> bytes:
-    """The photo tilted, cropped, blurred and recoloured, which needs no context label."""
-    image = Image.open(path).convert("RGB").rotate(rng.uniform(-15, 15), Image.Resampling.BILINEAR)
-    size = np.array(image.size) * rng.uniform(0.6, 0.95, 2)
-    corner = (image.size - size) * rng.random(2)
-    image = image.crop((*corner, *(corner + size)))
-    image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.012) * min(image.size)))
-    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = enhancer(image).enhance(rng.uniform(0.6, 1.4))
-    image.save(encoded := io.BytesIO(), "JPEG", quality=90)
-    return encoded.getvalue()

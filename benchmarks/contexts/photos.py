@@ -4,11 +4,10 @@ Every combination of the lists in the flags is run, except those that are record
 classes are new, and an episode's support and queries come from different contexts.
 """
 
-import dataclasses
-import functools
 import itertools
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from absl import app, flags
 
@@ -16,9 +15,6 @@ import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import photo_splits
 from ca_keras import algebra
-from ca_keras.networks import bodies
-from ca_keras.networks.embedding import embed
-from ca_keras.training import plan, presets, trainer
 
 # A fifth of the preset's iterations, for every variant. The training loss is near zero by then.
 SHARED = {"iterations": 100, "validation_episodes": 100, "across_contexts": True}
@@ -26,6 +22,9 @@ _NOTHING = {"within_context": 0.0, "erase_context": False}
 VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "narrow_whitening": {"nocontext": True},
+    "no_copies": {"nocontext": True, "augment": ()},
+    "copies": {"nocontext": True, "augment": ("tilt", "crop", "blur", "light")},
+    "many_ways": {"nocontext": True, "train_ways": 12, "meta_batch": 2},
     "default": {},
     "erase_and_within": {"erase_context": True, "within_context": 1.0},
     "within": _NOTHING | {"within_context": 1.0},
@@ -44,12 +43,6 @@ flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.
 flags.DEFINE_list("seeds", ["0", "1", "2"], "The splits.")
 
 
-@functools.cache
-def features(name: str) -> ca.Examples:
-    """A set's photos and their augmented copies, embedded."""
-    return embed(ca.load_backbone(FLAGS.backbone), photo_splits.photos(Path(FLAGS.data), name))
-
-
 def recorded(key: str) -> dict[str, Any]:
     """An entry, measured first if it is missing."""
     if key not in recording.read("real_contexts"):
@@ -60,19 +53,15 @@ def recorded(key: str) -> dict[str, Any]:
 def measure(key: str) -> dict[str, Any]:
     """Trains and scores one run, unless its plan makes it the baseline's."""
     _, regime, name, variant, seed = key.split("/")
-    data = photo_splits.draw(features(name), regime, int(seed))
-    given = SHARED | {"backbone": FLAGS.backbone, "seed": int(seed)}
-    # The settings of `train --backbone`, for photos that are embedded already.
-    settings = dataclasses.replace(presets.resolve(data, given | VARIANTS[variant]), backbone=None)
-    parts = ca.split(data)
-    if variant == "default" and not plan.resolve(settings, parts.train, parts.val).changes:
+    data = photo_splits.draw(photo_splits.photos(Path(FLAGS.data), name), regime, int(seed))
+    settings = SHARED | {"backbone": FLAGS.backbone, "seed": int(seed)} | VARIANTS[variant]
+    overall = (lambda _, own: own) if variant == "narrow_whitening" else algebra.overall_whitening
+    with mock.patch.object(algebra, "overall_whitening", overall):
+        run = ca.train(data, Path(FLAGS.out) / key, baselines=False, **settings)
+    if variant == "default" and run.plan and not run.plan.changes:
         return {"same_as": "baseline"}
-    body = None
-    if variant == "narrow_whitening":  # Only within classes, which leaves more to the labels.
-        rows = parts.train.inputs()
-        body = bodies.linear(rows, algebra.class_whitening(rows, parts.train.labels))
-    run = trainer.carry_out(settings, data, Path(FLAGS.out) / key, body)
-    test = ca.evaluate(run, ways=len(parts.test.class_names), episodes=100, baselines=False)
+    ways = len(run.test_examples.class_names)
+    test = ca.evaluate(run, ways=ways, episodes=100, baselines=False)
     return {
         "accuracy": test.mean,
         "validation": run.summary()["validation"],

@@ -15,7 +15,6 @@ from absl import app, flags
 import ca_keras as ca
 from benchmarks import recording
 from ca_keras.meta.personalising import Personaliser
-from ca_keras.networks import signals
 
 CHANNELS = {"all": slice(None), "arm": slice(6, 12)}
 ARMS: dict[str, dict[str, Any]] = {"default": {}, "nocontext": {"nocontext": True}}
@@ -50,7 +49,7 @@ def personalised(
 
 
 def rivals(run: ca.Run, first: ca.Examples, later: ca.Examples) -> dict[str, Any]:
-    """The product's two baselines, and its head over statistics that nothing has trained."""
+    """The product's two baselines, and the learner with and without its training."""
     found: dict[str, Any] = {
         name: {"every": right(run.adapt(first, baseline=name), later).mean()}
         for name in ("nearest_mean", "fine_tuned")
@@ -58,9 +57,10 @@ def rivals(run: ca.Run, first: ca.Examples, later: ca.Examples) -> dict[str, Any
     plain = run.baseline("fine_tuned")
     found["fine_tuned"]["rate"], plain.rate = plain.rate, 0.0
     found["fine_tuned"]["none"] = right(plain.adapt(first), later).mean()
-    train, val = map(run.copies.part, ("train", "val"))
-    untrained = ca.Prototypes(signals.statistics_of(train.inputs()))
-    return found | {"statistics": personalised(Personaliser(untrained, train, val), first, later)}
+    for name in ("trained", "start"):
+        found[name] = personalised(ca.Run(run.path, name).personaliser, first, later)
+    learner = ca.Run(run.path, "trained").learner
+    return found | {"support_only": {"every": right(learner.adapt(first), later).mean()}}
 
 
 def main(_: list[str]) -> None:
@@ -79,10 +79,10 @@ def main(_: list[str]) -> None:
         assert test.order is not None
         first = test.take(test.order == test.order.min())
         later = test.take(test.order > _LAST_UNUSED_SEGMENT)
-        entry = {"prototypes": personalised(run.personaliser, first, later)}
-        if arm == "default":
-            entry["support_only"] = {"every": right(run.learner.adapt(first), later).mean()}
-            entry |= rivals(run, first, later)
+        own = personalised(run.personaliser, first, later)
+        own["every"] = right(run.adapt(first), later).mean()  # A baseline may have won.
+        entry = {"chosen": own, "winner": run.summary()["winner"]}
+        entry |= rivals(run, first, later) if arm == "default" else {}
         recording.record("activities", key, entry)
         keras.backend.clear_session()
 

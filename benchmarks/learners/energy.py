@@ -67,11 +67,13 @@ def errors(adapt: Any, test: ca.Examples) -> list[float]:
 def measure(arm: str, data: ca.Examples, folder: Path) -> dict[str, Any]:
     """Trains one run, and scores it and its baselines on each test person."""
     started = time.process_time()
-    run = ca.train(data, folder, **SHARED | ARMS[arm][1])
+    run = ca.train(data, folder, baselines=arm in _WITH_BASELINES, **SHARED | ARMS[arm][1])
     found: dict[str, Any] = {"cpu_seconds": time.process_time() - started}
+    trained = ca.Run(folder, "trained")
     train, validation, test = ca.split(data, ways=1)
-    found |= {"people": test.class_names, "learner": errors(run.adapt, test)}
+    found |= {"people": test.class_names, "learner": errors(trained.adapt, test)}
     if arm in _WITH_BASELINES:
+        found |= {"winner": run.summary()["winner"], "chosen": errors(run.adapt, test)}
         ordinary = run.baseline("fine_tuned")
         found |= {"rate": ordinary.rate, "fine_tuned": errors(ordinary.adapt, test)}
         ordinary.rate = 0.0

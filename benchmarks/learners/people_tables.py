@@ -25,10 +25,11 @@ def _wearers(channels: str, method: str, given: str, arm: str = "default") -> np
 def activities() -> Rows:
     yield "Examples", "Method", *(n for name in _CHANNELS.values() for n in (name, "Difference"))
     methods = {
-        "**The default**": ("prototypes", "default"),
-        "`--nocontext`": ("prototypes", "nocontext"),
-        "Its head on the statistics alone, untrained": ("statistics", "default"),
-        "Prototypes of the support alone": ("support_only", "default"),
+        "**The default**": ("chosen", "default"),
+        "`--nocontext`": ("chosen", "nocontext"),
+        "Always the untrained start": ("start", "default"),
+        "Always the trained learner": ("trained", "default"),
+        "Its prototypes of the support alone": ("support_only", "default"),
         "Plain training, then fine-tuning if there are examples": ("fine_tuned", "default"),
         "Nearest mean of the statistics": ("nearest_mean", "default"),
     }
@@ -42,7 +43,7 @@ def activities() -> Rows:
                     cells += ["Not run", ""]
                     continue
                 found = _wearers(channels, method, given, arm)
-                gap = found - _wearers(channels, "prototypes", given)
+                gap = found - _wearers(channels, "chosen", given)
                 cells += [_mean(found), _mean(gap, "+.1f") if position else ""]
             yield "" if position else label, name, *cells
 
@@ -54,7 +55,7 @@ def seven_classes() -> Rows:
         "On all 19": ("some", "none"),
         "On the other 12": ("others", "others_before"),
     }.items():
-        scores = ([_wearers(channels, "prototypes", key) for key in pair] for channels in _CHANNELS)
+        scores = ([_wearers(channels, "chosen", key) for key in pair] for channels in _CHANNELS)
         yield name, *(_mean(after - before, "+.1f") for after, before in scores)
 
 
@@ -63,7 +64,7 @@ def wearers() -> Rows:
     yield "Channels", "Examples", *_PEOPLE, "Mean of p5 to p8"
     for channels, name in _CHANNELS.items():
         for given, label in {"every": "Of every class", "none": "None"}.items():
-            found = _wearers(channels, "prototypes", given)
+            found = _wearers(channels, "chosen", given)
             yield name, label, *(f"{value:.1f}" for value in (*found, found[4:].mean()))
 
 
@@ -84,7 +85,11 @@ def energy() -> Rows:
         },
         "Sequences": {
             **{name: ("prototypes", method) for name, method in plain.items()},
-            "**Prototypes**, the default": ("prototypes", "learner"),
+            "Prototypes": ("prototypes", "learner"),
+            "**The default**, which is the one of those two that validation chose": (
+                "prototypes",
+                "chosen",
+            ),
             "MAML": ("maml", "learner"),
             "Reptile": ("reptile", "learner"),
             "Prototypes with the adversary": ("adversary", "learner"),

@@ -82,7 +82,9 @@ def scale(scratch: Path) -> dict[str, Any]:
         )
         started = time.perf_counter()
         examples = ca.Examples.from_arrays(pixels, labels, contexts=labels // 30)
-        summary = ca.train(examples, scratch / str(count), iterations=250).summary()
+        summary = ca.train(
+            examples, scratch / str(count), baselines=False, iterations=250
+        ).summary()
         found[f"{count} examples"] = {
             "step_ms": round(4 * summary["seconds"], 1),
             "all_else_s": round(time.perf_counter() - started - summary["seconds"], 1),

@@ -18,18 +18,17 @@ def _define(values: Flags) -> None:
     text = "Answers with all the training classes, of which the support may have some or none."
     flags.DEFINE_bool("keep_classes", False, text, values)
     flags.DEFINE_enum(
-        "baseline", None, choices.BASELINES, "Adapts this in place of the learner.", values
+        "baseline", None, choices.BASELINES, "Adapts this, whatever validation chose.", values
     )
     require(values, "model", "The .keras file to write.")
-    flags.DEFINE_enum(
-        "checkpoint", "best", choices.CHECKPOINTS, "The weights to start from.", values
-    )
+    flags.DEFINE_enum("checkpoint", "best", choices.CHECKPOINTS, choices.CHECKPOINT_HELP, values)
     data_flags.define_columns(values)
 
 
 def _run(values: Flags, _: list[str]) -> Result:
     from ca_keras.meta.predictor import require_keras_suffix
     from ca_keras.training.copies import BACKBONE
+    from ca_keras.training.winner import NAMES
 
     if not (values.support or values.keep_classes):
         raise InputError(f"--support is required without --keep_classes. {data_flags.FORMS}")
@@ -49,7 +48,9 @@ def _run(values: Flags, _: list[str]) -> Result:
         given = len(support.class_names) if support else 0
         what = f"{count} examples of {given} classes, kept all {what}"
     data = {"classes": names, "model": values.model}
-    return Result(data, [f"Adapted to {what}, and saved {values.model}."])
+    used = values.baseline or (run.winner.checkpoint if values.keep_classes else run.winner.name)
+    subject = "" if used in ("trained", "last") else f" {NAMES[used]}"
+    return Result(data, [f"Adapted{subject} to {what}, and saved {values.model}."])
 
 
 def _support(values: Flags, run: ca.Run) -> ca.Examples | None:

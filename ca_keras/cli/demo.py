@@ -31,7 +31,8 @@ def _run(values: Flags, _: list[str]) -> Result:
     files.require_unused(out, "--out", ["*"] if (out / "run").is_dir() else [])
     with files.claimed(out, wait=False):
         log.info("1/4 Meta-training on glyphs, with some scripts held out.")
-        run = ca.train(ca.load_dataset("glyphs"), out / "run", iterations=values.iterations)
+        glyphs = ca.load_dataset("glyphs")
+        run = ca.train(glyphs, out / "run", iterations=values.iterations, baselines=False)
         score = ca.evaluate(run, episodes=200, baselines=False)
 
         log.info("2/4 Adapting to %d characters of the unseen scripts.", _WAYS)

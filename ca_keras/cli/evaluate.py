@@ -21,7 +21,7 @@ _SWITCHES = {
 
 def _define(values: Flags) -> None:
     require(values, "run", "The folder that train wrote.")
-    flags.DEFINE_enum("checkpoint", "best", choices.CHECKPOINTS, "The weights to score.", values)
+    flags.DEFINE_enum("checkpoint", "best", choices.CHECKPOINTS, choices.CHECKPOINT_HELP, values)
     flags.DEFINE_integer("episodes", 600, "How many episodes to draw.", flag_values=values)
     for name, text in _NUMBERS.items():
         flags.DEFINE_integer(name, None, text, flag_values=values)

@@ -12,7 +12,8 @@ from ca_keras.cli.command import Command, Flags, Result
 
 def _define(values: Flags) -> None:
     training_flags.define(values)
-    flags.DEFINE_bool("baselines", True, "Ends with a test score beside the baselines'.", values)
+    text = "Lets validation choose between the learner and its baselines, and ends with a test."
+    flags.DEFINE_bool("baselines", True, text, values)
 
 
 def _run(values: Flags, _: list[str]) -> Result:
@@ -23,13 +24,15 @@ def _run(values: Flags, _: list[str]) -> Result:
     examples = data_flags.read(values, values.data)
     with strategy.scope():
         settings = training_flags.settings(values)
-        run = ca.train(examples, values.run, skip_unreadable=values.skip_unreadable, **settings)
+        settings |= {name: getattr(values, name) for name in ("skip_unreadable", "baselines")}
+        run = ca.train(examples, values.run, **settings)
     summary = run.summary()
     metric = "accuracy" if examples.targets is None else "mse"
     lines = [
         f"Trained {summary['iterations']} iterations at {summary['tasks_per_second']:.1f} tasks "
         f"per second. Best validation {metric}: {spell(metric, summary['validation'])}, at "
         f"iteration {summary['best_step']}.",
+        *filter(None, [run.winner.reason]),
     ]
     data = {**summary, "run": values.run, "context_plan": run.plan and dataclasses.asdict(run.plan)}
     if values.baselines and strategy.extended.should_checkpoint:

@@ -19,6 +19,7 @@ class Preset:
         many_ways: Further ones where training can have more classes at a time than the test.
         paper: Further ones under `--preset=paper`.
         are_photos: Whether that preset follows Mini-ImageNet's protocol, and not Omniglot's.
+        reason: What the log says when a user's own files get the preset.
     """
 
     always: Values = dataclasses.field(default_factory=dict)
@@ -26,6 +27,7 @@ class Preset:
     many_ways: Values = dataclasses.field(default_factory=dict)
     paper: Values = dataclasses.field(default_factory=dict)
     are_photos: bool = False
+    reason: str = ""
 
 
 DRAWINGS = Preset(
@@ -34,12 +36,16 @@ DRAWINGS = Preset(
     by_learner={"maml": {"iterations": 8000}},  # Its steps cost less.
     many_ways={"network": "strokes", "train_ways": 30, "queries": 2, "meta_batch": 2}
     | {"iterations": 5000, "inner_steps": 1, "first_order": True},
+    reason="The pictures are line drawings, so the settings that you left out are those that suit "
+    "such: small, grey and turned, with up to 30 classes in a training episode.",
 )
 PHOTOS = Preset(
     {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift"), "first_order": True}
     | {"iterations": 5000, "validate_every": 1000},
     paper={"network": "conv4_pool", "filters": 48, "image_size": 84, "context_steps": 2},
     are_photos=True,
+    reason="The pictures are not line drawings, so the settings that you left out are those for "
+    "photos. Most photos are learned far better with --backbone=dinov2-small.",
 )
 
 

@@ -1,28 +1,36 @@
 """Seeded augmentation of `[classes, examples, ..., height, width, channels]` images or clips."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
 
-NAMES = ("turns", "shift", "mirror", "tilt", "colour", "warp", "thicken", "noise")
+OF_EPISODES = ("turns", "colour")
+"""These need the other examples of a class or of an episode."""
+_MOVES = ("shift", "mirror", "tilt", "warp", "crop")
+NAMES = (*OF_EPISODES, *_MOVES, "thicken", "blur", "light", "noise")
 _LARGEST_SHIFT = 0.08
 _LARGEST_TILT = np.radians(30)
 _LARGEST_SHEAR, _LARGEST_STRETCH = 0.4, 0.15
+_CROPS, _LARGEST_BLUR, _LARGEST_LIGHT = (0.6, 0.95), 0.012, 0.4
 
 
-def apply(names: Sequence[str], inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def apply(names: Collection[str], inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Augments in place. A turn is shared by a class; the rest differ by example, not by frame."""
     if "turns" in names:
         for group, turns in zip(inputs, rng.integers(4, size=len(inputs)), strict=True):
             group[:] = np.rot90(group, turns, axes=(-3, -2))
     if "colour" in names:
         _recolour(inputs, rng)
-    if {"shift", "mirror", "tilt", "warp"} & set(names):
+    if set(_MOVES) & set(names):
         for group in inputs:
             for example in group:
                 example[:] = _move(example, names, rng)
     if "thicken" in names:
         _thicken(inputs, rng)
+    if "blur" in names:
+        _blur(inputs, rng)
+    if "light" in names:
+        _relight(inputs, rng)
     if "noise" in names:
         spread = inputs.std(tuple(range(2, inputs.ndim)), keepdims=True)
         inputs += rng.random(spread.shape) * spread * rng.standard_normal(inputs.shape, np.float32)
@@ -41,6 +49,22 @@ def _thicken(inputs: np.ndarray, rng: np.random.Generator) -> None:
     inputs += amount * (spread - signed)
 
 
+def _blur(inputs: np.ndarray, rng: np.random.Generator) -> None:
+    from scipy import ndimage  # Only now, since it is slow to import.
+
+    for example in (example for group in inputs for example in group):
+        width = rng.uniform(0, _LARGEST_BLUR) * min(example.shape[-3:-1])
+        example[:] = ndimage.gaussian_filter(example, width, axes=(-3, -2))
+
+
+def _relight(inputs: np.ndarray, rng: np.random.Generator) -> None:
+    """Changes each example's brightness, contrast and saturation."""
+    places, shape = tuple(range(2, inputs.ndim)), (*inputs.shape[:2], *[1] * (inputs.ndim - 2))
+    for axes in (None, places, -1):
+        centre = inputs.mean(axes, keepdims=True) if axes else 0
+        inputs += rng.uniform(-_LARGEST_LIGHT, _LARGEST_LIGHT, shape) * (inputs - centre)
+
+
 def _recolour(inputs: np.ndarray, rng: np.random.Generator) -> None:
     """Gives each example the channel means and spreads of a random one among them."""
     places = tuple(range(2, inputs.ndim - 1))
@@ -49,7 +73,7 @@ def _recolour(inputs: np.ndarray, rng: np.random.Generator) -> None:
     inputs[:] = (inputs - mean) * (spread[donors] / (spread + 1e-3)) + mean[donors]
 
 
-def _move(image: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
+def _move(image: np.ndarray, names: Collection[str], rng: np.random.Generator) -> np.ndarray:
     """Resamples at the nearest pixel, repeating the border."""
     height, width = image.shape[-3:-1]
     mirror, tilt, down, across = rng.uniform(-1, 1, 4)
@@ -63,6 +87,10 @@ def _move(image: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> 
         slant, lean = rng.uniform(-_LARGEST_SHEAR, _LARGEST_SHEAR, 2)
         tall, wide = 1 + rng.uniform(-_LARGEST_STRETCH, _LARGEST_STRETCH, 2)
         y, x = tall * y + lean * x, wide * x + slant * y
+    if "crop" in names:
+        tall, wide = rng.uniform(*_CROPS, 2)
+        low, left = rng.uniform(-0.5, 0.5, 2) * [(1 - tall) * height, (1 - wide) * width]
+        y, x = tall * y + low, wide * x + left
     if "shift" in names:
         y, x = y + down * _LARGEST_SHIFT * height, x + across * _LARGEST_SHIFT * width
     rows = np.clip(y + height / 2, 0, height - 1).astype(np.intp)

@@ -38,8 +38,8 @@ class Episodes:
         within_context: The share of tasks, 0 to 1, whose examples all have one context. A
             context with too few classes is filled up from one or more others.
         augment: Any of "turns" (each class turned by a multiple of 90 degrees), "shift",
-            "mirror", "tilt", "warp" (shears and stretches), "thicken" (of lines), "noise" and
-            "colour" (each example takes the colours of another in its task).
+            "mirror", "tilt", "warp" (shears and stretches), "crop", "thicken" (of lines), "blur",
+            "light", "noise" and "colour" (each example takes the colours of another in its task).
         context_examples: How many examples of the whole set each batch carries for a
             `ContextAdversary`: its `examples_per_update`.
         swap_context: The share of tasks, 0 to 1, in which each example gets the mean and spread

@@ -27,7 +27,7 @@ def evaluate(
     baselines: bool = True,
     across_contexts: bool | None = None,
 ) -> Score:
-    """Adapts to random episodes, and scores their queries.
+    """Adapts to random episodes as `Run.adapt` would, and scores their queries.
 
     Args:
         run: A run, or its folder.
@@ -37,7 +37,8 @@ def evaluate(
         shots: Support examples per class.
         queries: Query examples per class. By default five, or what the smallest class can spare.
         seed: Picks the episodes.
-        transductive: Normalises queries with their own statistics, which flatters the score.
+        transductive: Scores the learner with queries normalised by their own statistics, which
+            flatters it.
         within_context: Draws each episode from one of the contexts that have enough classes.
         skip_unreadable: Leaves out images that cannot be decoded.
         baselines: Also scores the baselines on the same episodes. The first time, that trains the
@@ -67,12 +68,11 @@ def evaluate(
         within_context=float(within_context),
         across_contexts=bool(across_contexts) if within_context else across_contexts,
     )
-    is_personalised = run.personalises(data) and not transductive
-    if is_personalised:
-        score = scoring.tally(run.personaliser.answerer(data), drawn, episodes)
-    else:
+    if transductive:
         score = scoring.score(run.learner, drawn, episodes, transductive)
-    return baseline_scores.added_to(score, run, drawn, is_personalised) if baselines else score
+    else:
+        score = scoring.tally(run.answerer(data), drawn, episodes)
+    return baseline_scores.added_to(score, run, drawn) if baselines else score
 
 
 def _large_contexts(examples: Examples, ways: int) -> Examples:

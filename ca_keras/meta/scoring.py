@@ -14,6 +14,9 @@ from ca_keras.episodes.drawing import Batch, Episodes
 from ca_keras.errors import require_at_least
 from ca_keras.meta.learner import Learner
 
+Answer = Callable[[Batch], Any]
+"""Any method, as a function from a batch to `[tasks, queries, outputs]`."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Score:
@@ -66,8 +69,8 @@ def score(learner: Learner, episodes: Episodes, count: int, transductive: bool =
     return dataclasses.replace(found, transductive=transductive)
 
 
-def tally(answer: Callable[[Batch], Any], episodes: Episodes, count: int) -> Score:
-    """Scores any method, given as a function from a batch to `[tasks, queries, outputs]`."""
+def outcomes(answer: Answer, episodes: Episodes, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[episodes, queries]`: whether each was right, or its squared error, and its row."""
     require_at_least(1, episodes=count)
     regresses = episodes.examples.targets is not None
     batches = math.ceil(count / episodes.meta_batch)
@@ -82,10 +85,16 @@ def tally(answer: Callable[[Batch], Any], episodes: Episodes, count: int) -> Sco
                 found.append(outputs.argmax(axis=-1) == batch["query_targets"].argmax(axis=-1))
             rows.append(batch["query_rows"])
             bar.update()
-    values = np.concatenate(found)[:count].astype(float)
+    return np.concatenate(found)[:count].astype(float), np.concatenate(rows)[:count]
+
+
+def tally(answer: Answer, episodes: Episodes, count: int) -> Score:
+    """Scores any method on the first `count` episodes."""
+    values, rows = outcomes(answer, episodes, count)
+    regresses = episodes.examples.targets is not None
     by_context = {}
     if (context := episodes.examples.main_context) is not None:
-        codes = context.codes[np.concatenate(rows)[:count]]
+        codes = context.codes[rows]
         present = np.unique(codes[codes >= 0])
         by_context = {context.levels[c]: float(values[codes == c].mean()) for c in present}
     return Score(

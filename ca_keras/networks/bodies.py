@@ -9,6 +9,8 @@ from keras import layers
 
 from ca_keras.errors import InputError
 
+SMALLEST_POOLED = 16
+
 
 def conv4(
     input_shape: Sequence[int], filters: int = 64, *, pool: bool = True, leaky: bool = False
@@ -25,7 +27,7 @@ def conv4(
     """
     if len(input_shape) != 3:
         raise InputError(f"Conv-4 takes (height, width, channels), not {tuple(input_shape)}.")
-    if pool and min(input_shape[:2]) < 16:
+    if pool and min(input_shape[:2]) < SMALLEST_POOLED:
         raise InputError("Conv-4 with pooling needs images of 16 pixels. Raise --image_size.")
     blocks = [layers.LayerNormalization([1, 2, 3], center=False, scale=False)]
     for _ in range(4):

@@ -13,6 +13,7 @@ from ca_keras.networks import bodies
 
 SHORTEST = 4
 _BANDS, _NEIGHBOURS = 8, 5
+_QUANTILES, _LAGS = (0.1, 0.25, 0.5, 0.75, 0.9), (1, 2, 4, 8, 16, 32)
 # What counts as no movement and as no power, for a channel whose deviation over all data is 1.
 _STILL, _SILENT = 0.01, 0.003
 # In training, the noise on each standardised statistic, and the share of filters that is dropped.
@@ -26,7 +27,14 @@ class SignalStatistics(keras.Layer):
 
     They are each channel's level, extremes, deviation and mean change, its share of power in up to
     eight bands of frequency, and its correlation with the next five channels.
+
+    Args:
+        full: Adds five quantiles of each channel, and its correlation with itself at six lags.
     """
+
+    def __init__(self, full: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.full = full
 
     def call(self, signals: tf.Tensor) -> tf.Tensor:
         """`[examples, statistics]`."""
@@ -42,14 +50,24 @@ class SignalStatistics(keras.Layer):
         bands = tf.tensordot(power, tf.constant(_bands(length), power.dtype), 1) + _SILENT
         logs = tf.math.log(tf.concat([deviation, change, bands], -1))
         own = tf.concat([level, tf.asinh(extremes), logs], -1)
+        if self.full:
+            places = [round(share * (length - 1)) for share in _QUANTILES]
+            quantiles = tf.asinh(tf.gather(tf.math.top_k(x, length).values, places, axis=-1))
+            lagged = (shape[..., lag:] * shape[..., :-lag] for lag in _LAGS if 2 * lag < length)
+            echoes = [tf.reduce_mean(products, -1, keepdims=True) for products in lagged]
+            own = tf.concat([own, quantiles, *echoes], -1)
         together = [
             tf.reduce_mean(shape[:, apart:] * shape[:, :-apart], -1)
             for apart in range(1, min(_NEIGHBOURS + 1, channels))
         ]
         return tf.concat([tf.reshape(own, [-1, channels * own.shape[-1]]), *together], -1)
 
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {**super().get_config(), "full": self.full}
 
-def temporal(sample: np.ndarray, width: int = 64) -> keras.Model:
+
+def temporal(sample: np.ndarray, width: int = 64, full: bool = True) -> keras.Model:
     """A signal's statistics, beside two dense layers over those and over strided convolutions.
 
     The statistics carry over to a new person or machine without training, and the convolutions
@@ -58,7 +76,7 @@ def temporal(sample: np.ndarray, width: int = 64) -> keras.Model:
     support set of one person would mislead. Noise keeps training from learning its few people by
     heart.
     """
-    inputs, scaled, statistics = _described(sample)
+    inputs, scaled, statistics = _described(sample, full)
     x = layers.Reshape((scaled.shape[1], 1, scaled.shape[2]))(scaled)
     while x.shape[1] > SHORTEST:  # Conv2D, since the engine has fast forms of that.
         stride = 4 if x.shape[1] > 100 else 2
@@ -73,9 +91,9 @@ def temporal(sample: np.ndarray, width: int = 64) -> keras.Model:
     return keras.Model(inputs, layers.Concatenate()([statistics, x]), name="temporal")
 
 
-def statistics_of(sample: np.ndarray) -> keras.Model:
+def statistics_of(sample: np.ndarray, full: bool = True) -> keras.Model:
     """The part of `temporal` that is not trained."""
-    inputs, _, statistics = _described(sample)
+    inputs, _, statistics = _described(sample, full)
     return keras.Model(inputs, statistics, name="statistics")
 
 
@@ -90,7 +108,7 @@ def describe(shape: tuple[int, ...]) -> str:
     return f"Each input is read as a signal of {steps} steps in {channels} channel(s)."
 
 
-def _described(sample: np.ndarray) -> tuple[Any, Any, Any]:
+def _described(sample: np.ndarray, full: bool) -> tuple[Any, Any, Any]:
     """The input, its standardised channels and their standardised statistics."""
     if sample.ndim not in (2, 3) or sample.shape[1] < SHORTEST:
         raise InputError(
@@ -100,7 +118,7 @@ def _described(sample: np.ndarray) -> tuple[Any, Any, Any]:
     inputs, dtype = keras.Input(sample.shape[1:]), keras.config.floatx()
     channels = sample.reshape(*sample.shape[:2], -1)
     shaped = layers.Reshape(channels.shape[1:], dtype=dtype)(inputs)
-    scaling, describe = bodies.standardising(channels), SignalStatistics(dtype=dtype)
+    scaling, describe = bodies.standardising(channels), SignalStatistics(full, dtype=dtype)
     batches = np.array_split(channels, min(1 + channels.size // _VALUES_AT_ONCE, len(channels)))
     scaled = scaling(shaped)
     found = np.concatenate([describe(scaling(batch)) for batch in batches])

@@ -27,7 +27,8 @@ def nearest_mean(settings: Settings, sample: Examples) -> Ordinary:
     """Compares a signal's statistics, a table's standardised columns, or else centred inputs."""
     inputs = sample.inputs()
     if signals.is_signal(sample.input_shape):
-        return Ordinary(signals.statistics_of(inputs), sample, learns=False)
+        statistics = signals.statistics_of(inputs, full=settings.network != "temporal")
+        return Ordinary(statistics, sample, learns=False)
     rows = inputs.reshape(len(inputs), -1)
     if inputs.ndim == 2 and not settings.backbone:
         scaling = bodies.standardising(rows)
@@ -85,7 +86,7 @@ def _stepper(model: Ordinary, s: Settings, train: Examples, steps: int) -> Calla
     ways = s.ways_in_training if train.targets is None else 1
     size = s.meta_batch * (s.shots + s.queries) * ways
     answers = train.labels if train.targets is None else train.targets
-    changes = [name for name in s.augment if name != "turns"]  # A turn makes another class.
+    changes = set(s.augment_in_episodes) - {"turns"}  # A turn makes another class.
 
     def one_batch() -> None:
         rows = rng.integers(len(train), size=(1, size))

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from ca_keras import choices
 from ca_keras.context import across, eraser_layers, erasing, within
 from ca_keras.context.adversary import ContextAdversary
 from ca_keras.data.examples import Examples
@@ -76,7 +77,7 @@ def training_episodes(s: Settings, train: Examples, plan: Plan) -> Episodes:
         meta_batch=s.meta_batch,
         seed=s.seed,
         within_context=plan.within_context,
-        augment=s.augment,
+        augment=s.augment_in_episodes,
         swap_context=plan.swap_context,
         context_examples=s.context_steps * s.context_batch if plan.context_weight else 0,
     )
@@ -108,8 +109,9 @@ def scored_episodes(settings: Settings, examples: Examples, **changes: Any) -> E
 def _new_body(
     s: Settings, train: Examples, validation: Examples | None, erasure: erasing.Erasure | None
 ) -> keras.Model:
-    if s.network == "temporal":
-        return signals.temporal(train.inputs(slice(None, None, 1 + len(train) // 4000)), s.filters)
+    if s.network in choices.TEMPORAL_NETWORKS:
+        sample = train.inputs(slice(None, None, 1 + len(train) // 4000))
+        return signals.temporal(sample, s.filters, full=s.network != "temporal")
     if s.network in ("mlp", "linear"):
         rows = slice(None, None, 1 + len(train) // 20_000)
         inputs = train.inputs(rows)

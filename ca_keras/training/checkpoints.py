@@ -15,7 +15,7 @@ from ca_keras.errors import InputError, log, quietly, some
 from ca_keras.meta.learner import Learner
 from ca_keras.training import run_migrations
 
-BEST = "best.npz"
+BEST, START = "best.npz", "start.npz"
 
 
 @dataclasses.dataclass
@@ -42,12 +42,12 @@ class Progress:
 
 
 def save(folder: Path, learner: Learner, progress: Progress, *, is_best: bool = False) -> None:
-    """Writes the newest checkpoint, and keeps the one before it."""
+    """Writes the newest checkpoint, and keeps the one before it, the best one and the first."""
     arrays = {name: np.asarray(variable.numpy()) for name, variable in _state(learner).items()}
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise divergence(progress.step)
     newest = folder / f"checkpoint-{progress.step}.npz"
-    for path in [*[folder / BEST] * is_best, newest]:
+    for path in [*[folder / START] * (not progress.step), *[folder / BEST] * is_best, newest]:
         files.write_arrays(path, arrays, dataclasses.asdict(progress))
     earlier = [path for path in _newest_first(folder) if _step_of(path) < progress.step]
     for path in earlier[1:]:
@@ -55,22 +55,22 @@ def save(folder: Path, learner: Learner, progress: Progress, *, is_best: bool = 
 
 
 def read_latest(
-    folder: Path, *, best: bool = False, needed: Mapping[str, keras.Variable] | None = None
+    folder: Path, *, first: str | None = None, needed: Mapping[str, keras.Variable] | None = None
 ) -> tuple[dict[str, np.ndarray], Progress]:
-    """The newest checkpoint that is whole, or first the best one. No arrays if there is none.
+    """The newest checkpoint that is whole, or the file `first`. No arrays if there is none.
 
     A checkpoint that has no value for one of the `needed` variables is not whole.
     """
-    newest, chosen = _newest_first(folder), list(folder.glob(BEST))
-    paths = chosen + newest if best else newest + chosen
+    newest, chosen = _newest_first(folder), list(folder.glob(first or BEST))
+    paths = chosen + newest if first else newest + chosen
     for path in paths:
         try:
             arrays, progress = _read(path, needed or {})
         except InputError as error:
             log.warning("%s Falling back to another checkpoint.", error)
             continue
-        if best and not chosen and progress.best:
-            log.warning("%s is missing. Falling back to another checkpoint.", folder / BEST)
+        if first and not chosen and progress.best:
+            log.warning("%s is missing. Falling back to another checkpoint.", folder / first)
         return arrays, progress
     if paths:
         raise InputError(
@@ -81,13 +81,13 @@ def read_latest(
 
 
 def restore(
-    folder: Path, learner: Learner, *, best: bool = False, optimiser: bool = True
+    folder: Path, learner: Learner, *, first: str | None = None, optimiser: bool = True
 ) -> Progress | None:
     """Gives a learner the state that `read_latest` finds. None if there is no checkpoint."""
     state = {n: v for n, v in _state(learner).items() if optimiser or n.startswith("weight")}
     spared = {f"weight/{name}" for name in run_migrations.optional_weights(learner)}
     needed = {name: variable for name, variable in state.items() if name not in spared}
-    arrays, progress = read_latest(folder, best=best, needed=needed)
+    arrays, progress = read_latest(folder, first=first, needed=needed)
     for name in state.keys() & arrays.keys():
         state[name].assign(arrays[name])
     return progress if arrays else None

@@ -15,6 +15,7 @@ from ca_keras.data.splits import Split
 from ca_keras.errors import InputError, ShortageError
 from ca_keras.networks import loading
 from ca_keras.training.description import Description, is_run
+from ca_keras.training.winner import Winner
 
 TRAIN, VAL, TEST, SAMPLE = "train", "val", "test", "train_sample"
 BACKBONE, START = "backbone.keras", "initial_weights.npz"
@@ -98,6 +99,7 @@ class Copies:
 def drop_examples(folder: Path) -> None:
     """Takes every example out of a run, which can still be adapted, and scored on other data."""
     dataclasses.replace(Description.read(folder), training_part=None).write(folder)
+    dataclasses.replace(Winner.read(folder), baseline=None).write(folder)  # It needs examples.
     for path in [path for pattern in EXAMPLE_FILES for path in folder.glob(pattern)]:
         path.unlink()
 

@@ -2,6 +2,7 @@
 
 import math
 
+from ca_keras import choices
 from ca_keras.data import limits
 from ca_keras.data.examples import Examples
 from ca_keras.errors import log, some
@@ -18,7 +19,7 @@ def announce(s: Settings, examples: Examples, has_own_body: bool = False) -> Non
     if examples.are_images:
         return
     steps, *rest = examples.input_shape
-    if s.network == "temporal" and not has_own_body and math.prod(rest) > steps:
+    if s.network in choices.TEMPORAL_NETWORKS and not has_own_body and math.prod(rest) > steps:
         log.warning(
             "An input is read as %d steps in %d channels. If time is the last axis, swap the two.",
             *(steps, math.prod(rest)),

@@ -11,6 +11,7 @@ from ca_keras.engine.survey import declared_shape
 from ca_keras.episodes.drawing import require_enough
 from ca_keras.errors import InputError, ShortageError, log, quietly
 from ca_keras.networks import embedding
+from ca_keras.training import augmenting
 from ca_keras.training.settings import Settings
 
 
@@ -97,8 +98,10 @@ def _flags_that_fit(examples: Examples, asked: Settings) -> Iterator[str]:
 
 def _split(examples: Examples, s: Settings) -> splits.Split:
     ways = s.ways if examples.targets is None else 1
-    require_enough(examples, ways, s.shots, s.queries)
-    sizes = {"ways": ways, "per_class": s.shots + s.queries, "seed": s.seed}
+    if not s.has_copies:  # With them, one photo is enough for a training class.
+        require_enough(examples, ways, s.shots, s.queries)
+    queries = max(s.queries - augmenting.COPIES * s.has_copies, 1)
+    sizes = {"ways": ways, "per_class": s.shots + queries, "seed": s.seed}
     try:
         parts = splits.split(examples, s.split, **sizes)
     except InputError:
@@ -106,8 +109,9 @@ def _split(examples: Examples, s: Settings) -> splits.Split:
             raise
         parts = splits.split(examples, "class", **sizes)
         log.warning("The contexts are too few to split by, so the split is by class.")
-    for name, part in parts._asdict().items():
+    train = augmenting.with_originals(parts.train) if s.has_copies else parts.train
+    for name, part in parts._replace(train=train)._asdict().items():
         require_enough(part, ways, s.shots, s.queries if name == "train" else 1, f"The {name} part")
     if s.train_ways and examples.targets is None:
-        require_enough(parts.train, s.train_ways, s.shots, s.queries, "The train part")
+        require_enough(train, s.train_ways, s.shots, s.queries, "The train part")
     return parts

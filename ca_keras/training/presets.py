@@ -5,11 +5,12 @@ import dataclasses
 import numpy as np
 
 from ca_keras.data.examples import Examples
+from ca_keras.data.split_names import PARTS
 from ca_keras.datasets.registry import preset_of
-from ca_keras.datasets.source import DRAWINGS, Values
+from ca_keras.datasets.source import DRAWINGS, PHOTOS, Preset, Values
 from ca_keras.errors import InputError, log, require_choice
-from ca_keras.networks import signals
-from ca_keras.training import context_tasks, drawings, plan, preparing, unused
+from ca_keras.networks import bodies, signals
+from ca_keras.training import augmenting, context_tasks, drawings, plan, preparing, unused
 from ca_keras.training.settings import Settings
 
 _LEARNERS: dict[str, Values] = {
@@ -27,8 +28,9 @@ _LEARNERS: dict[str, Values] = {
     },
 }
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
+_FOR_COPIES, _SMALL_CLASS = ("tilt", "crop", "blur", "light"), 8
 # So short a run would spend longer on compiling than it saves.
-_SIGNALS: Values = {"network": "temporal", "execution": "graph", "iterations": 300}
+_SIGNALS: Values = {"network": "temporal_full", "execution": "graph", "iterations": 300}
 _SIGNALS |= {"validate_every": 50, "validation_episodes": 40, "outer_rate": 1e-3}
 
 
@@ -79,6 +81,7 @@ def _for_context_tasks(examples: Examples, asked: Settings, queries: int) -> Val
 def _with_fewer_queries(examples: Examples, settings: Settings) -> Settings:
     """Small classes, and classes that a split cuts up, get by with fewer than the preset's."""
     spare = int(np.bincount(examples.labels).min()) - settings.shots
+    spare += augmenting.COPIES * settings.has_copies
     settings = dataclasses.replace(settings, queries=max(min(settings.queries, spare), 1))
     fewest = dataclasses.replace(settings, queries=1)
     if preparing.fits(examples, settings) or not preparing.fits(examples, fewest):
@@ -108,19 +111,31 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         values |= {"network": "linear", "augment": (), "image_size": 224, "channels": 3}
         values |= {"iterations": 500, "validate_every": 50, "validation_episodes": 400}
         values["first_order"] = False
+        if _has_small_classes(examples):
+            values["augment"] = _FOR_COPIES
         values["inner_rate" if asked.learner == "reptile" else "outer_rate"] = 1e-4
     return values
 
 
-def has_drawings(examples: Examples, asked: Settings) -> bool:
-    """Whether they get the settings of line drawings, without being a named source."""
+def _has_small_classes(examples: Examples) -> bool:
+    trained = slice(None) if examples.parts is None else examples.parts == PARTS[0]
+    sizes = np.bincount(examples.labels[trained])
+    return examples.targets is None and 2 * sum(sizes > _SMALL_CLASS) <= sum(sizes > 0)
+
+
+def kind_of_pictures(examples: Examples, asked: Settings) -> Preset | None:
+    """The preset that suits image files which come from no named source."""
     is_free = not examples.source and examples.targets is None and not asked.backbone
     is_free &= (asked.task, asked.preset) == ("classes", "default")
-    return is_free and drawings.are_line_drawings(examples)
+    if not (is_free and examples.is_encoded):
+        return None
+    if drawings.are_line_drawings(examples):
+        return DRAWINGS
+    return PHOTOS if asked.image_size >= bodies.SMALLEST_POOLED else None
 
 
 def _for_source(examples: Examples, asked: Settings) -> Values:
-    preset = DRAWINGS if has_drawings(examples, asked) else preset_of(examples.source)
+    preset = kind_of_pictures(examples, asked) or preset_of(examples.source)
     values = preset.always | preset.by_learner.get(asked.learner, {})
     is_tied = asked.learner == "reptile" or asked.head == "fixed" or asked.preset == "paper"
     if is_tied or asked.backbone or not preset.many_ways:

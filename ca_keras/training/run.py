@@ -11,6 +11,7 @@ from ca_keras import choices, files
 from ca_keras.data import encoded, limits
 from ca_keras.data.examples import Examples
 from ca_keras.errors import InputError, ShortageError, log, require_choice, some
+from ca_keras.meta import scoring
 from ca_keras.meta.learner import Learner
 from ca_keras.meta.ordinary import Ordinary
 from ca_keras.meta.personalising import Personaliser
@@ -19,8 +20,10 @@ from ca_keras.networks import copying, embedding, loading
 from ca_keras.training import baseline_models, checkpoints
 from ca_keras.training.copies import SAMPLE, TEST, TRAIN, VAL, Copies
 from ca_keras.training.description import FILE, REMEDY, Description
+from ca_keras.training.winner import Winner
 
 _BASELINE = "baseline.npz"
+_CHECKPOINTS = {"trained": checkpoints.BEST, "start": checkpoints.START, "last": None}
 
 
 class Run:
@@ -28,7 +31,8 @@ class Run:
 
     Args:
         path: The folder.
-        checkpoint: "best", by validation, or "last".
+        checkpoint: "best" is what validation chose, which may be a baseline. The others are the
+            learner's: "trained" at its best validation, "last" and the untrained "start".
 
     Attributes:
         path: The folder.
@@ -43,6 +47,7 @@ class Run:
         self.copies = Copies(self.path, self.description)
         self._checkpoint = checkpoint
         self._baselines: dict[str, Ordinary] = {}
+        self.winner = Winner.read(self.path) if checkpoint == "best" else Winner(checkpoint)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -61,7 +66,7 @@ class Run:
         return self._progress.history
 
     def summary(self) -> dict[str, Any]:
-        """The `iterations` done, `tasks_per_second`, `best_step` and its `validation` score."""
+        """The `iterations` done, `tasks_per_second`, `best_step`, its `validation` and `winner`."""
         done = self._progress
         tasks = done.timed_steps * self.settings.meta_batch
         return {
@@ -70,6 +75,7 @@ class Run:
             "seconds": done.seconds,
             "best_step": done.best and done.best["step"],
             "validation": done.best and done.best["validation"],
+            "winner": self.winner.name,
         }
 
     def adapt(
@@ -86,10 +92,11 @@ class Run:
             support: The examples. With `keep_classes` there may be none.
             skip_unreadable: Leaves out images that cannot be decoded, and numbers in other units.
             keep_classes: Answers with all the training classes, of which the support has some.
-            baseline: Adapts "nearest_mean" or "fine_tuned" in place of the learner.
+            baseline: Adapts "nearest_mean" or "fine_tuned" in place of what validation chose.
         """
         if keep_classes and baseline:
             raise InputError("A baseline cannot keep classes. Drop --baseline or --keep_classes.")
+        baseline = None if keep_classes else baseline or self.winner.baseline
         if support is not None:
             prepared = self.prepare(support, skip_unreadable)
             adapted = self._adapted(prepared, keep_classes, baseline)
@@ -106,7 +113,8 @@ class Run:
                 [keras.Input(self._backbone.input_shape[1:]), self._backbone, network]
             )
         takes_images, columns = self.description.takes_images, self.description.reading["columns"]
-        source = f"run {self.path.resolve().name}, {self._checkpoint} checkpoint"
+        checkpoint = "start" if self.winner.checkpoint == "start" else self._checkpoint
+        source = f"run {self.path.resolve().name}, {checkpoint} checkpoint"
         source += f", baseline {baseline}" if baseline else ""
         names, profiler = adapted.class_names, adapted.profiler
         given = () if support is None else (support.store[row] for row in support.rows)
@@ -146,6 +154,14 @@ class Run:
         """Whether `adapt` starts from what training knows of these classes, even if not asked."""
         is_personal = (self.settings.task, self.settings.learner) == ("context", "prototypes")
         return is_personal and self.knows_classes_of(examples)
+
+    def answerer(self, examples: Examples) -> scoring.Answer:
+        """What `adapt` would answer in episodes of these examples."""
+        if self.winner.baseline:
+            return self.baseline(self.winner.baseline).answerer(examples)
+        if self.personalises(examples):
+            return self.personaliser.answerer(examples)
+        return self.learner.predict_episodes
 
     def baseline(self, name: str) -> Ordinary:
         """One of `choices.BASELINES`. The first call for "fine_tuned" trains it."""
@@ -195,8 +211,10 @@ class Run:
 
     def restore(self, learner: Learner) -> Learner:
         """Gives a learner of this run's form the weights of the chosen checkpoint."""
-        is_best = self._checkpoint != "last"
-        if checkpoints.restore(self.path, learner, best=is_best, optimiser=False) is None:
+        first = _CHECKPOINTS[self.winner.checkpoint]
+        if self._checkpoint == "start" and not (self.path / checkpoints.START).is_file():
+            raise InputError(f"{self.path} did not keep its start. Drop --checkpoint=start.")
+        if checkpoints.restore(self.path, learner, first=first, optimiser=False) is None:
             raise InputError(f"{self.path} has no checkpoint yet. Run train again to go on.")
         return learner
 

@@ -39,7 +39,11 @@ class Settings:
     queries: int = _setting(3, "Query examples per class.", least=1)
     meta_batch: int = _setting(4, "Episodes in an iteration.", least=1)
     iterations: int = _setting(2000, "Outer steps.", least=1)
-    augment: tuple[str, ...] = _setting((), "Training augmentation.", among=augmentation.NAMES)
+    augment: tuple[str, ...] = _setting(
+        (),
+        "Random changes to training images. A backbone embeds a few changed copies of each class.",
+        among=augmentation.NAMES,
+    )
 
     inner_steps: int = _setting(1, "Steps on each training task.", least=1)
     test_steps: int | None = _setting(None, "Steps when adapting. By default inner_steps.", least=1)
@@ -58,7 +62,7 @@ class Settings:
     network: str = _setting(
         "conv4",
         "The body. Conv-4 halves by stride, or by max-pooling. strokes suits small drawings.",
-        among=("conv4", "conv4_pool", "strokes", "mlp", "linear", "resnet18_tcn", "temporal"),
+        among=choices.NETWORKS,
     )
     filters: int = _setting(64, "The body's width.", least=1)
     head: str = _setting(
@@ -120,6 +124,16 @@ class Settings:
         return bool(self.backbone) or self.network == "linear"
 
     @property
+    def has_copies(self) -> bool:
+        """Whether augmented copies join the training part, since episodes hold only features."""
+        return bool(self.backbone and self.augment)
+
+    @property
+    def augment_in_episodes(self) -> tuple[str, ...]:
+        """The changes that are drawn anew for each episode."""
+        return () if self.backbone else self.augment
+
+    @property
     def ways_in_training(self) -> int:
         """The classes in a training episode."""
         return self.train_ways or self.ways
@@ -140,6 +154,11 @@ class Settings:
             object.__setattr__(self, "train_ways", None)
         if self.head == "fixed" and self.train_ways:
             raise InputError("A fixed head has --ways classes. Drop it, or --train_ways.")
+        if self.backbone and (tied := set(self.augment) & set(augmentation.OF_EPISODES)):
+            raise InputError(
+                f"Over a backbone, photos are changed one by one, which {min(tied)} cannot do. "
+                "Take it out of --augment. tilt and light come nearest."
+            )
         for name in ("within_context", "swap_context"):
             if ((share := getattr(self, name)) or 0) > 1:
                 raise InputError(f"{name} is a share from 0 to 1, not {share}.")

@@ -1,13 +1,14 @@
 """`train`: starts a run in a folder, or resumes it."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from ca_keras import files
+from ca_keras import choices, files
 from ca_keras.data.examples import Examples
 from ca_keras.data.limits import Limits
 from ca_keras.data.splits import Split
@@ -17,15 +18,18 @@ from ca_keras.networks import embedding, signals
 from ca_keras.networks.backbones import load_backbone
 from ca_keras.networks.copying import trainable_copy
 from ca_keras.training import (
+    augmenting,
     building,
     changes,
     checkpoints,
+    choosing,
     context_tasks,
     copies,
     doubts,
     preparing,
     presets,
     unused,
+    winner,
 )
 from ca_keras.training import plan as plans
 from ca_keras.training.description import FORMAT_VERSION, Description, is_run
@@ -40,6 +44,7 @@ def train(
     *,
     body: keras.Model | None = None,
     skip_unreadable: bool = False,
+    baselines: bool = True,
     **settings: Any,
 ) -> Run:
     """Splits the examples and meta-trains, in the scope of any `tf.distribute` strategy.
@@ -53,16 +58,15 @@ def train(
         path: The run's folder.
         body: Your own model from inputs to features, in place of the preset's. A copy is trained.
         skip_unreadable: Leaves out images that cannot be decoded, in place of naming them.
+        baselines: Also trains the body plainly, and lets validation choose what `adapt` uses.
         **settings: Any fields of `Settings`.
     """
     chosen = changes.with_stored(presets.resolve(examples, settings), settings, Path(path))
-    if not is_run(Path(path)) and presets.has_drawings(examples, chosen):
-        log.info(
-            "The pictures are line drawings, so the settings that you left out are those that suit "
-            "such: small, grey and turned, with up to 30 classes in a training episode."
-        )
+    if not is_run(Path(path)) and (kind := presets.kind_of_pictures(examples, chosen)):
+        log.info("%s", kind.reason)
     unused.announce(settings, chosen, examples, body)
-    return carry_out(chosen, examples, Path(path), body, skip_unreadable)
+    chooses = baselines and chosen.preset != "paper"
+    return carry_out(chosen, examples, Path(path), body, skip_unreadable, chooses=chooses)
 
 
 def carry_out(
@@ -72,12 +76,15 @@ def carry_out(
     body: keras.Model | None = None,
     skip_unreadable: bool = False,
     must_act: bool = False,
+    chooses: bool = False,
 ) -> Run:
     """`train`, once the settings are resolved. `must_act` forces a plan that would do nothing."""
     is_chief = _checked_strategy(s).extended.should_checkpoint
     earlier, backbone = _earlier_run(folder, s), _backbone(s)
     prepared, photos = preparing.prepare(examples, s, body, backbone, skip_unreadable)
     parts = preparing.checked_split(prepared, s)
+    if backbone is not None and s.has_copies:
+        parts = parts._replace(train=augmenting.with_copies(parts.train, examples, backbone, s))
     if earlier:  # If it stored no plan, the probe gives the same one again.
         plan = earlier.plan or plans.resolve(s, parts.train)
     else:
@@ -93,10 +100,22 @@ def carry_out(
         if progress.step < s.iterations:
             doubts.announce(s, examples, has_own_body=body is not None)
             _announce(s, plan, parts, progress.step, has_own_body=body is not None)
+            if is_chief:
+                with files.writing(folder):
+                    (folder / winner.FILE).unlink(missing_ok=True)
             Loop(folder, s, learner, progress, validation).run(episodes, plan.erase_context)
+        if chooses and is_chief and not (folder / winner.FILE).exists():
+            _choose(Run(folder), learner).write(folder)
         finished = Run(folder)
         finished.learner = finished.restore(learner)
     return finished
+
+
+def _choose(run: Run, learner: Learner) -> winner.Winner:
+    if not tf.distribute.has_strategy():
+        return choosing.choose(run, learner)
+    with ThreadPoolExecutor(1) as outside:  # The chief works alone, and a scope is one thread's.
+        return outside.submit(choosing.choose, run).result()
 
 
 def _checked_strategy(s: Settings) -> tf.distribute.Strategy:
@@ -191,7 +210,7 @@ def _open(
 def _announce(s: Settings, plan: plans.Plan, parts: Split, step: int, has_own_body: bool) -> None:
     sizes = (f"{len(part.class_names)} {name}" for name, part in parts._asdict().items())
     log.info("%s: %s.", parts.train.unit.capitalize(), ", ".join(sizes))
-    if s.network == "temporal" and not has_own_body:
+    if s.network in choices.TEMPORAL_NETWORKS and not has_own_body:
         log.info("%s", signals.describe(parts.train.input_shape))
     if s.task == "context" and parts.train.targets is None:
         log.info("%s", context_tasks.describe(*parts))

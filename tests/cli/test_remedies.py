@@ -190,6 +190,6 @@ def test_a_refused_augmentation_leaves_no_run_in_the_way(tmp_path):
     plain = helpers.patterns()
     wide = plain.with_inputs(plain.store[:, :8])
     with pytest.raises(ca.InputError, match="Drop 'turns'"):
-        ca.train(wide, tmp_path, ways=3, augment=["turns"])
+        helpers.train(wide, tmp_path, ways=3, augment=["turns"])
     assert not list(tmp_path.iterdir())
     assert can_train(wide, {"ways": 3})

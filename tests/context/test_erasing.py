@@ -67,14 +67,14 @@ def test_what_dominates_training_is_damped_only_where_it_misleads(is_shortcut):
 
 def test_a_run_fits_its_whitening_once(tmp_path):
     with mock.patch.object(algebra, "within_classes", wraps=algebra.within_classes) as fit:
-        ca.train(helpers.vectors(), tmp_path, network="linear", **QUICK)
+        helpers.train(helpers.vectors(), tmp_path, network="linear", **QUICK)
     assert fit.call_count == 1
 
 
 def test_an_erased_run_ignores_the_camera_and_so_does_its_saved_predictor(tmp_path):
     examples, settings = helpers.vectors(), {**QUICK, "network": "linear", "across_contexts": True}
-    run = ca.train(examples, tmp_path / "with", **settings)
-    plain = ca.train(examples, tmp_path / "without", nocontext=True, **settings)
+    run = helpers.train(examples, tmp_path / "with", **settings)
+    plain = helpers.train(examples, tmp_path / "without", nocontext=True, **settings)
     erased, kept = (ca.evaluate(each, episodes=40, baselines=False) for each in (run, plain))
     assert erased.mean > kept.mean + 0.05
     support = ca.split(examples).test
@@ -90,9 +90,9 @@ def test_a_bodys_features_are_erased_as_they_move_and_resuming_is_exact(tmp_path
     examples = helpers.patterns(side=8)
     settings = {**QUICK, "erase_context": True, "validate_every": 1, "schedule": "constant"}
     settings |= {"body": helpers.body()}
-    whole = ca.train(examples, tmp_path / "whole", **settings)
-    ca.train(examples, tmp_path / "parts", **settings | {"iterations": 1})
-    ca.train(examples, tmp_path / "parts", **settings)
+    whole = helpers.train(examples, tmp_path / "whole", **settings)
+    helpers.train(examples, tmp_path / "parts", **settings | {"iterations": 1})
+    helpers.train(examples, tmp_path / "parts", **settings)
     helpers.assert_same(*(checkpoints.read_latest(tmp_path / n)[0] for n in ("whole", "parts")))
     sample = probing.sample_of(ca.split(examples, per_class=4).train, 1000)
     features, codes = (
@@ -110,7 +110,7 @@ def test_erasing_without_contexts_is_refused(tmp_path, caplog):
     for contexts in (None, ["one"] * len(plain)):
         examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
         with pytest.raises(ca.InputError, match="--erase_context needs"):
-            ca.train(examples, tmp_path, erase_context=True, split="class")
+            helpers.train(examples, tmp_path, erase_context=True, split="class")
 
 
 def test_episodes_across_contexts_keep_support_and_queries_apart():

@@ -21,7 +21,7 @@ def test_a_run_prints_stores_and_reports_its_plan_and_resumes_with_it(
 ):
     caplog.set_level(logging.INFO, "ca_keras")
     settings = {"iterations": 1, "validation_episodes": 2, "execution": "graph"}
-    made = ca.train(tinted(400), tmp_path, **settings).plan
+    made = helpers.train(tinted(400), tmp_path, **settings).plan
     assert (made.within_context, made.swap_context, made.context_weight) == (1, 0, 0)
     assert caplog.text.count(made.describe()) == 1
     assert made.describe() in ca.report(tmp_path).read_text()
@@ -29,7 +29,7 @@ def test_a_run_prints_stores_and_reports_its_plan_and_resumes_with_it(
     drawn, episodes = [], building.Episodes
     monkeypatch.setattr(plan, "resolve", lambda *_: plan.Plan())
     monkeypatch.setattr(building, "Episodes", lambda *a, **k: drawn.append(k) or episodes(*a, **k))
-    assert ca.train(tinted(400), tmp_path, **settings | {"iterations": 2}).plan == made
+    assert helpers.train(tinted(400), tmp_path, **settings | {"iterations": 2}).plan == made
     assert drawn[0]["within_context"] == 1
 
 

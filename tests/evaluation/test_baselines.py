@@ -1,6 +1,5 @@
-"""Baselines get a score's own episodes, and the one that wins is named with its command."""
+"""Baselines get a score's own episodes, and one that wins there is named."""
 
-import shlex
 import shutil
 
 import keras
@@ -15,7 +14,7 @@ from tests.meta.test_learners import Subclassed
 
 
 def test_the_nearest_mean_is_what_numpy_finds_on_the_same_episodes(tmp_path):
-    run = ca.train(helpers.patterns(noise=250), tmp_path, **helpers.QUICKER, shots=2)
+    run = helpers.train(helpers.patterns(noise=250), tmp_path, **helpers.QUICKER, shots=2)
     score, right = ca.evaluate(run, episodes=8), []
     batch = building.scored_episodes(run.settings, run.test_examples).batch(0)
     centre = run.training_sample.inputs().mean(0)
@@ -30,18 +29,15 @@ def test_the_nearest_mean_is_what_numpy_finds_on_the_same_episodes(tmp_path):
     assert found["baselines"]["nearest_mean"] == pytest.approx(np.mean(right))
     assert found["baselines_by_context"]["fine_tuned"].keys() == found["by_context"].keys()
 
-    # Twelve steps leave the run far behind, and the command that the note gives works.
+    # Twelve steps leave the run far behind. The test part must not be used to choose.
     (note,) = (note for note in score.notes if "'nearest mean' beats this run" in note)
+    assert "adapt" not in note
     assert "nearest mean" in ca.report(tmp_path).read_text().split("beats this run")[0]
-    few = helpers.write_folder(helpers.patterns(3), tmp_path / "few") / "c0"
-    line = note.split("ca-keras ")[1].replace("FEW", str(few))
-    model = helpers.cli(*shlex.split(line.replace("=model", f"={tmp_path}/model")))["model"]
-    assert ca.predict(model, few / "k1")[0]["labels"][0] == "k1"
 
 
 def test_ordinary_training_learns_once_and_fine_tuning_moves_it(table, tmp_path, monkeypatch):
     rows = ca.read_examples(table, target="effort", context="person")
-    run = ca.train(rows, tmp_path, iterations=150, execution="graph", validation_episodes=16)
+    run = helpers.train(rows, tmp_path, iterations=150, execution="graph", validation_episodes=16)
     found = ca.evaluate(run, episodes=16).baselines
     assert found["fine_tuned"].mean < 0.2 * found["nearest_mean"].mean
     assert run.baseline("fine_tuned").rate > 0
@@ -74,7 +70,7 @@ def test_a_run_without_its_training_part_says_what_is_missing(tmp_path):
 
 def test_evaluating_across_contexts_takes_the_shortcut_away(tmp_path):
     settings = {"iterations": 1, "validation_episodes": 2, "execution": "graph", "nocontext": True}
-    ca.train(helpers.vectors(shift=8.0), tmp_path, network="linear", **settings)
+    helpers.train(helpers.vectors(shift=8.0), tmp_path, network="linear", **settings)
     within, across = (
         helpers.cli("evaluate", f"--run={tmp_path}", "--episodes=24", "--nobaselines", flag)
         for flag in ("--within_context", "--across_contexts")

@@ -84,7 +84,7 @@ def test_useless_labels_leave_a_run_as_it_is_without_them(tmp_path):
     contexts = np.random.default_rng(0).integers(3, size=len(plain))
     examples = ca.Examples.from_arrays(plain.store, plain.labels, contexts=contexts)
     for name in ("with", "without"):
-        ca.train(
+        helpers.train(
             examples, tmp_path / name, **helpers.QUICKER, split="class", nocontext=name != "with"
         )
     helpers.assert_same(*(checkpoints.read_latest(tmp_path / n)[0] for n in ("with", "without")))

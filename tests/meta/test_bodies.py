@@ -318,7 +318,9 @@ def test_a_reopened_run_and_its_export_give_that_answer(
 ):
     policy(name)
     examples, execution = signals(offset), "graph" if body is Unregistered else "auto"
-    trained = ca.train(examples, tmp_path / "run", body=body(), execution=execution, **SETTINGS)
+    trained = helpers.train(
+        examples, tmp_path / "run", body=body(), execution=execution, **SETTINGS
+    )
     policy("float32")
     assert ("not registered" in caplog.text) == (body is Unregistered)
     monkeypatch.setitem(keras.saving.get_custom_objects(), "tests>Unregistered", Unregistered)
@@ -329,7 +331,7 @@ def test_a_reopened_run_and_its_export_give_that_answer(
 @pytest.mark.parametrize("case", REFUSED)
 def test_what_cannot_be_honoured_is_refused_before_training(case, tmp_path):
     with pytest.raises(ca.InputError, match=REFUSED[case][1]):
-        ca.train(signals(), tmp_path / "run", body=REFUSED[case][0](), **SETTINGS)
+        helpers.train(signals(), tmp_path / "run", body=REFUSED[case][0](), **SETTINGS)
     assert not (tmp_path / "run").exists()
 
 

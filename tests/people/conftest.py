@@ -1,12 +1,11 @@
 import pytest
 
-import ca_keras as ca
-from tests import wearers
+from tests import helpers, wearers
 
 
 @pytest.fixture(scope="session")
 def personal_run(tmp_path_factory):
-    return ca.train(wearers.examples(), tmp_path_factory.mktemp("people"), **wearers.QUICK)
+    return helpers.train(wearers.examples(), tmp_path_factory.mktemp("people"), **wearers.QUICK)
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ def test_a_task_is_one_person_whose_support_comes_well_before_the_queries(person
     assert sum(map(len, people)) == len(set.union(*people)) == 7
     assert set(personal_run.test_examples.main_context.levels) == people[2]
     s = personal_run.settings
-    assert (s.task, s.learner, s.network, s.ways) == ("context", "prototypes", "temporal", 6)
+    assert (s.task, s.learner, s.network, s.ways) == ("context", "prototypes", "temporal_full", 6)
     for episodes in (
         building.training_episodes(s, parts.train, personal_run.plan),
         building.scored_episodes(s, parts.train),
@@ -131,7 +131,7 @@ def test_a_regressor_follows_a_new_person_though_training_people_were_all_alike(
     inputs = np.random.default_rng(0).normal(size=(400, 2)).astype(np.float32)
     alike = ca.Examples.from_arrays(inputs, np.arange(400) % 8, targets=inputs[:, 0])
     settings = {"learner": "prototypes", "iterations": 100, "execution": "graph", "filters": 16}
-    run = ca.train(alike, tmp_path, validation_episodes=8, outer_rate=0.02, **settings)
+    run = helpers.train(alike, tmp_path, validation_episodes=8, outer_rate=0.02, **settings)
     predictor = run.adapt(ca.Examples.from_arrays(inputs[:20], targets=inputs[:20, 0] + 2))
     assert np.mean(predictor(inputs) - inputs[:, :1]) == pytest.approx(2, abs=0.3)
 

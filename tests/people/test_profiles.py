@@ -105,7 +105,9 @@ def test_profiles_of_photos(run, tmp_path):
 @pytest.mark.slow
 def test_profiles_of_a_regressor(table, tmp_path):
     rows = ca.read_examples(table, target="effort", context="person")
-    run = ca.train(rows, tmp_path / "run", learner="prototypes", iterations=200, execution="graph")
+    run = helpers.train(
+        rows, tmp_path / "run", learner="prototypes", iterations=200, execution="graph"
+    )
     score = ca.evaluate(run, episodes=16, baselines=False)
     assert score.mean < 0.1 * rows.targets.var()
     first, second = (rows.take(rows.labels == person) for person in (0, 1))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
+from ca_keras.training import augmenting
 from tests import helpers
 
 SETTINGS = {"ways": 3, "iterations": 2, "validation_episodes": 2, "execution": "graph"}
@@ -30,7 +31,7 @@ def body(activation="relu", mean=0.5, seed=0, is_residual=True):
 
 def train(folder, data=None, **changes):
     own = {"body": body()} if folder == "own" else {"backbone": "backbone.keras"}
-    return ca.train(data or ca.read_examples("photos"), folder, **SETTINGS | own | changes)
+    return helpers.train(data or ca.read_examples("photos"), folder, **SETTINGS | own | changes)
 
 
 @pytest.fixture(scope="module")
@@ -137,12 +138,12 @@ def test_training_again_restores_what_the_run_had_stored():
     os.remove("over/train_sample.npz")
     train("over")
     assert adapt().class_names == ("k0", "k1", "k2")
-    assert len(ca.Run("over").training_sample) == 72
+    assert len(ca.Run("over").training_sample) == 12 * (6 + augmenting.COPIES)
     np.testing.assert_array_equal(ca.Run("over").test_examples.inputs(), before)
 
 
 def test_settings_that_are_left_out_are_the_stored_ones(caplog):
-    run = ca.train(ca.read_examples("photos"), "over")
+    run = helpers.train(ca.read_examples("photos"), "over")
     assert (run.settings.ways, run.settings.backbone) == (3, "backbone.keras")
     assert "unlike a new run: ways=3" in caplog.text
 
@@ -160,6 +161,6 @@ def test_zeros_in_a_stored_part_are_noticed_and_training_again_mends_them(name):
 @pytest.mark.slow
 def test_a_released_run_resumes_with_its_own_settings_and_plan():
     shutil.copytree(helpers.STORED / "maml", "released")
-    run = ca.train(helpers.patterns(9, 2), "released", iterations=3)
+    run = helpers.train(helpers.patterns(9, 2), "released", iterations=3)
     assert run.summary()["iterations"] == 3
     assert (run.plan.within_context, run.plan.swap_context, run.plan.context_weight) == (1, 0, 0.1)

@@ -1,4 +1,6 @@
-"""A folder of line drawings gets what the named source gets, and other pictures do not."""
+"""A folder of line drawings or of photos gets what a named source of that kind gets."""
+
+import dataclasses
 
 import numpy as np
 import pytest
@@ -32,6 +34,15 @@ def test_only_thin_grey_lines_are_drawings(paper, draw, expected):
 def test_grey_noise_is_no_drawing():
     noise = np.random.default_rng(0).integers(256, size=(56, 56), dtype=np.uint8)
     assert not drawings.are_line_drawings(ca.Examples.from_arrays([helpers.encoded(noise)], ["a"]))
+
+
+def test_a_folder_of_photos_gets_the_settings_of_named_photos(tmp_path):
+    helpers.write_folder(helpers.patterns(30), tmp_path)
+    folder = ca.read_examples(tmp_path)
+    named = dataclasses.replace(folder, source="cub")
+    assert presets.resolve(folder, {}) == presets.resolve(named, {})
+    assert presets.resolve(folder, {}).network == "conv4_pool"
+    assert presets.resolve(folder, {"image_size": 8}).network == "conv4"
 
 
 @pytest.mark.slow

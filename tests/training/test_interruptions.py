@@ -17,7 +17,7 @@ SETTINGS = {**helpers.QUICK, "iterations": 120, "context_weight": 0.1, "context_
 
 @pytest.fixture(scope="module")
 def expected(photos, tmp_path_factory):
-    run = ca.train(ca.read_examples(photos), tmp_path_factory.mktemp("whole"), **SETTINGS)
+    run = helpers.train(ca.read_examples(photos), tmp_path_factory.mktemp("whole"), **SETTINGS)
     return checkpoints.read_latest(run.path)[0]
 
 
@@ -48,7 +48,7 @@ def test_signals_lose_nothing(photos, expected, tmp_path):
         errors = process.communicate()[1]
         assert process.returncode == status
         assert number == signal.SIGKILL or f"Stopped at step {newest_step(tmp_path)}." in errors
-    ca.train(ca.read_examples(photos), tmp_path, **SETTINGS)
+    helpers.train(ca.read_examples(photos), tmp_path, **SETTINGS)
     helpers.assert_same(checkpoints.read_latest(tmp_path)[0], expected)
 
 

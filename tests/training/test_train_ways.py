@@ -9,6 +9,7 @@ import pytest
 import ca_keras as ca
 from ca_keras.networks import bodies
 from ca_keras.training import building, plan, presets
+from tests import helpers
 
 BRIEF = {"iterations": 1, "validation_episodes": 1, "execution": "graph", "filters": 2}
 
@@ -48,7 +49,7 @@ def test_what_cannot_be_had_is_refused(tmp_path):
     with pytest.raises(ca.InputError, match="fixed head"):
         ca.Settings(head="fixed", train_ways=9)
     with pytest.raises(ca.InputError, match=r"but 30 are needed\. Lower --train_ways"):
-        ca.train(drawings(20), tmp_path, train_ways=30)
+        helpers.train(drawings(20), tmp_path, train_ways=30)
 
 
 @pytest.mark.parametrize("side", [4, 13, 28])
@@ -58,10 +59,10 @@ def test_the_body_for_drawings_takes_any_size(side):
 
 def test_a_run_of_the_earlier_preset_resumes(tmp_path):
     earlier = {"network": "conv4", "queries": 3, "meta_batch": 4, "first_order": False}
-    ca.train(drawings(60), tmp_path, train_ways=5, **earlier, **BRIEF)
+    helpers.train(drawings(60), tmp_path, train_ways=5, **earlier, **BRIEF)
     description = json.loads((tmp_path / "run.json").read_text())
     del description["settings"]["train_ways"]
     (tmp_path / "run.json").write_text(json.dumps(description))
-    ca.train(drawings(60), tmp_path, **BRIEF | {"iterations": 2})
-    run = ca.train(drawings(60), tmp_path, **BRIEF | {"iterations": 2})
+    helpers.train(drawings(60), tmp_path, **BRIEF | {"iterations": 2})
+    run = helpers.train(drawings(60), tmp_path, **BRIEF | {"iterations": 2})
     assert (run.summary()["iterations"], run.settings.network) == (2, "conv4")

@@ -41,7 +41,7 @@ def test_a_score_states_its_protocol(run):
 def test_a_plain_folder_of_classes_is_split_by_class(photos, tmp_path):
     for folder in photos.glob("*/*"):
         shutil.copytree(folder, tmp_path / "data" / folder.name)
-    run = ca.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICK)
+    run = helpers.train(ca.read_examples(tmp_path / "data"), tmp_path / "run", **QUICK)
     assert not set(run.test_examples.class_names) & set(run.training_sample.class_names)
 
 
@@ -50,10 +50,10 @@ def test_a_plain_folder_of_classes_is_split_by_class(photos, tmp_path):
 def test_resuming_equals_not_stopping(learner, tmp_path):
     settings = {**QUICK, "learner": learner, "context_weight": 0.5, "context_steps": 1}
     settings |= {"iterations": 9, "validate_every": 4}
-    whole = ca.train(helpers.patterns(), tmp_path, **settings)
+    whole = helpers.train(helpers.patterns(), tmp_path, **settings)
     expected, history = last_state(tmp_path), whole.history
     (tmp_path / "checkpoint-9.npz").unlink()
-    assert ca.train(helpers.patterns(), tmp_path, **settings).history[-1] == history[-1]
+    assert helpers.train(helpers.patterns(), tmp_path, **settings).history[-1] == history[-1]
     helpers.assert_same(last_state(tmp_path), expected)
     assert any("adversary" in name for name in expected)
 
@@ -61,7 +61,7 @@ def test_resuming_equals_not_stopping(learner, tmp_path):
 def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
     expected, newest = last_state(copy), copy / "checkpoint-12.npz"
     newest.write_bytes(newest.read_bytes()[:-100])
-    ca.train(ca.read_examples(photos), copy, **QUICK)
+    helpers.train(ca.read_examples(photos), copy, **QUICK)
     assert "Falling back" in caplog.text
     helpers.assert_same(last_state(copy), expected)
 
@@ -69,22 +69,22 @@ def test_a_damaged_checkpoint_falls_back_with_a_notice(copy, photos, caplog):
 def test_conflicts_are_named_and_more_iterations_are_none(copy, photos):
     examples = ca.read_examples(photos)
     with pytest.raises(ca.InputError, match="shots was 1 and is now 2"):
-        ca.train(examples, copy, **QUICK, shots=2)
+        helpers.train(examples, copy, **QUICK, shots=2)
     with pytest.raises(ca.InputError, match="number of examples changed from 108 to 107"):
-        ca.train(examples.take(np.arange(107)), copy, **QUICK)
-    assert ca.train(examples, copy, **QUICK | {"iterations": 14}).summary()["iterations"] == 14
+        helpers.train(examples.take(np.arange(107)), copy, **QUICK)
+    assert helpers.train(examples, copy, **QUICK | {"iterations": 14}).summary()["iterations"] == 14
 
 
 def test_divergence_names_the_step_and_keeps_a_good_checkpoint(tmp_path):
     with pytest.raises(ca.InputError, match=r"diverged at step \d"):
-        ca.train(helpers.patterns(), tmp_path, **QUICK, outer_rate=1e30)
+        helpers.train(helpers.patterns(), tmp_path, **QUICK, outer_rate=1e30)
     assert all(np.isfinite(value).all() for value in last_state(tmp_path).values())
 
 
 def test_a_users_body_is_copied_and_opens_again(tmp_path):
     body = helpers.backbone(keras.layers.BatchNormalization())
     before = body.get_weights()[0]
-    trained = ca.train(helpers.patterns(), tmp_path, body=body, **QUICK)
+    trained = helpers.train(helpers.patterns(), tmp_path, body=body, **QUICK)
     np.testing.assert_array_equal(body.get_weights()[0], before)
     helpers.assert_same(
         helpers.weights_of(ca.Run(tmp_path).learner), helpers.weights_of(trained.learner)
@@ -95,7 +95,7 @@ def test_a_users_body_is_copied_and_opens_again(tmp_path):
 def test_over_a_backbone_through_to_an_export(photos, tmp_path):
     keras.backend.clear_session()  # Default names start again, as they do in each process.
     helpers.backbone().save(tmp_path / "own.keras")
-    ca.train(
+    helpers.train(
         ca.read_examples(photos), tmp_path / "run", **QUICK, backbone=str(tmp_path / "own.keras")
     )
     (tmp_path / "own.keras").unlink()
@@ -110,7 +110,7 @@ def test_over_a_backbone_through_to_an_export(photos, tmp_path):
 @pytest.mark.slow
 def test_in_a_strategys_scope(run, photos, mirrored, tmp_path):
     with mirrored.scope():
-        found = ca.train(ca.read_examples(photos), tmp_path, **QUICK)
+        found = helpers.train(ca.read_examples(photos), tmp_path, **QUICK)
         assert ca.evaluate(found, episodes=4, baselines=False).mean > 0.6
     helpers.assert_same(last_state(tmp_path), last_state(run.path), 1e-3)
     assert found.adapt(ca.read_examples(photos / "c0")).class_names == ("k0", "k1", "k2")
@@ -118,9 +118,9 @@ def test_in_a_strategys_scope(run, photos, mirrored, tmp_path):
 
 def test_a_folder_in_use_is_left_alone(photos, copy, tmp_path):
     with pytest.raises(ca.InputError, match="already holds other files"):
-        ca.train(ca.read_examples(photos), photos, **QUICK)
+        helpers.train(ca.read_examples(photos), photos, **QUICK)
     with files.claimed(copy, wait=False), pytest.raises(ca.InputError, match="Another process"):
-        ca.train(ca.read_examples(photos), copy, **QUICK)
+        helpers.train(ca.read_examples(photos), copy, **QUICK)
 
 
 def test_a_newer_format_is_refused_by_name(copy):
