@@ -15,6 +15,8 @@ from benchmarks import recording
 from benchmarks.contexts import gains
 from ca_keras.evaluation import probe
 
+_LENGTH: dict[str, Any] = {"iterations": 2000, "validate_every": 500, "validation_episodes": 400}
+
 FLAGS = flags.FLAGS
 flags.DEFINE_string("data", None, "The folder that holds mini_imagenet and cub.", required=True)
 flags.DEFINE_string("out", "runs/context_splits", "The folder for the runs.")
@@ -31,7 +33,7 @@ def recorded(name: str, learner: str, weight: str, seed: str) -> dict[str, Any]:
         settings |= {"context_weight": float(weight), "within_context": 0.0, "baselines": False}
         settings |= {"context_steps": 2} if float(weight) else {}
         photos = ca.load_dataset(name, Path(FLAGS.data, name))
-        run = ca.train(photos, Path(FLAGS.out) / key, validation_episodes=400, **settings)
+        run = ca.train(photos, Path(FLAGS.out) / key, **_LENGTH | settings)
         (read,) = probe.probe(run)
         found = {f"{n}-shot": ca.evaluate(run, shots=n, baselines=False).mean for n in (1, 5)}
         entry = {"accuracy": found, "probe": read["score"], "chance": read["chance"]}

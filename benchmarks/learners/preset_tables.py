@@ -25,11 +25,11 @@ def photo_settings() -> Rows:
     sets = {"mini_imagenet": "Mini-ImageNet", "cub": "CUB"}
     yield "Settings (`--variants`)", *(f"{s}, {n}" for s in sets.values() for n in _SHOTS.values())
     for variant, title in {
-        "pooled": "Those flags",
-        "unmirrored": "Without `mirror`",
+        "unmirrored": "Those flags",
         "strided": "A strided Conv-4 of 64 filters, second-order and without augmentation",
-        "many_ways": "20 classes in a training episode",
-        "strokes": "The same, with the network for drawings",
+        "pooled": "Those flags with `mirror`",
+        "many_ways": "The same, with 20 classes in a training episode",
+        "strokes": "The same, with the network for drawings too",
     }.items():
         runs = (records("photo_settings").get(f"{name}/2000/{variant}") for name in sets)
         cells = (run and np.multiply(100, run[task]) for run in runs for task in _SHOTS)

@@ -40,7 +40,7 @@ DRAWINGS = Preset(
     "such: small, grey and turned, with up to 30 classes in a training episode.",
 )
 PHOTOS = Preset(
-    {"network": "conv4_pool", "filters": 32, "augment": ("mirror", "shift"), "first_order": True}
+    {"network": "conv4_pool", "filters": 32, "augment": ("shift",), "first_order": True}
     | {"iterations": 5000, "validate_every": 1000},
     paper={"network": "conv4_pool", "filters": 48, "image_size": 84, "context_steps": 2},
     are_photos=True,
