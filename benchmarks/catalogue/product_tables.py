@@ -173,6 +173,14 @@ def product_fast() -> Rows:
 
 
 @table
+def racks_fast() -> Rows:
+    yield "Racks", "Both stages", "Stage one", "Recall"
+    exact, fast = (_resampled(racks(code, "names")) for code in ("today", "fast"))
+    for title, own in (("Exact", exact), ("`:fast`", fast), ("Difference", fast - exact)):
+        yield title, *(_spread(own[:, column], title == "Difference") for column in (0, 1, 3))
+
+
+@table
 def product_backbones() -> Rows:
     yield "Backbone", "Grocery, mixed", "Its stage one", "GroZi, from web photos", "Its stage one"
     for backbone in ("dinov2-small", "siglip2-base", _DEFAULT):
