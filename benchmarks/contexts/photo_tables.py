@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.contexts.gains import Gain
-from benchmarks.tabling import Rows, records, table
+from benchmarks.contexts.gains import Gain, sibling
+from benchmarks.tabling import Rows, records, signed, table
 
 SETS = {"covers": "DVD covers", "office": "Office-31", "grozi": "GroZi", "grocery": "Grocery"}
 
@@ -61,6 +61,7 @@ def real_gains() -> Rows:
         ("confounded", "default"): "Each class in one context",
         ("crossed", "erase_and_within"): "Each class in all contexts, with the plan forced on",
         ("unseen", "default"): "Confounded, and tested with a context that training never saw",
+        ("shuffled", "default"): "Confounded, with the context labels shuffled",
     }.items():
         yield f"{title} (`{regime}`)", *_row(regime, variant)
 
@@ -80,3 +81,23 @@ def real_parts() -> Rows:
         if cells := _row("confounded", variant):
             yield f"{title} (`{variant}`)", *cells
     yield "The default, over that last one", *_row("confounded", "default", "narrow_whitening")
+
+
+@table
+def real_unlabelled() -> Rows:
+    yield "Without labels (`--variants`)", "Training", *SETS.values(), "Mean gain"
+    found = records("real_contexts")
+    for variant, title in {"copies": "Copies", "many_ways": "12 classes in an episode"}.items():
+        for regime in ("confounded", "crossed"):
+            leads = {
+                name: [
+                    100 * (run["validation"] - found[sibling(key, "baseline")]["validation"])
+                    for key, run in sorted(found.items())
+                    if f"/{regime}/{name}/{variant}/" in key
+                ]
+                for name in SETS
+            }
+            if measured := [own for own in leads.values() if own]:
+                cells = (signed(np.mean(own)) if own else "" for own in leads.values())
+                mean = Gain(np.mean(measured, axis=0).tolist(), [])
+                yield f"{title} (`{variant}`)", regime.capitalize(), *cells, mean

@@ -4,6 +4,7 @@ Every combination of the lists in the flags is run, except those that are record
 classes are new, and an episode's support and queries come from different contexts.
 """
 
+import functools
 import itertools
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,15 @@ import ca_keras as ca
 from benchmarks import recording
 from benchmarks.contexts import photo_splits
 from ca_keras import algebra
+from ca_keras.training import trainer
 
 # A fifth of the preset's iterations, for every variant. The training loss is near zero by then.
-SHARED = {"iterations": 100, "validation_episodes": 100, "across_contexts": True}
+SHARED: dict[str, Any] = {"iterations": 100, "validation_episodes": 100, "across_contexts": True}
+SHARED |= {"execution": "graph"}  # Compiling would take longer than so short a run.
 _NOTHING = {"within_context": 0.0, "erase_context": False}
 VARIANTS: dict[str, dict[str, Any]] = {
     "baseline": {"nocontext": True},
     "narrow_whitening": {"nocontext": True},
-    "no_copies": {"nocontext": True, "augment": ()},
     "copies": {"nocontext": True, "augment": ("tilt", "crop", "blur", "light")},
     "many_ways": {"nocontext": True, "train_ways": 12, "meta_batch": 2},
     "default": {},
@@ -42,6 +44,8 @@ flags.DEFINE_list("regimes", ["confounded"], f"Of {', '.join(photo_splits.REGIME
 flags.DEFINE_list("variants", ["default"], f"Each runs with its baseline: {', '.join(VARIANTS)}.")
 flags.DEFINE_list("seeds", ["0", "1", "2"], "The splits.")
 
+_loaded_once = functools.cache(ca.load_backbone)
+
 
 def recorded(key: str) -> dict[str, Any]:
     """An entry, measured first if it is missing."""
@@ -56,7 +60,10 @@ def measure(key: str) -> dict[str, Any]:
     data = photo_splits.draw(photo_splits.photos(Path(FLAGS.data), name), regime, int(seed))
     settings = SHARED | {"backbone": FLAGS.backbone, "seed": int(seed)} | VARIANTS[variant]
     overall = (lambda _, own: own) if variant == "narrow_whitening" else algebra.overall_whitening
-    with mock.patch.object(algebra, "overall_whitening", overall):
+    with (
+        mock.patch.object(algebra, "overall_whitening", overall),
+        mock.patch.object(trainer, "load_backbone", _loaded_once),
+    ):
         run = ca.train(data, Path(FLAGS.out) / key, baselines=False, **settings)
     if variant == "default" and run.plan and not run.plan.changes:
         return {"same_as": "baseline"}

@@ -28,7 +28,7 @@ _LEARNERS: dict[str, Values] = {
     },
 }
 _REGRESSION: Values = {"shots": 10, "queries": 10, "meta_batch": 8}
-_FOR_COPIES, _SMALL_CLASS = ("tilt", "crop", "blur", "light"), 8
+_FOR_COPIES = "tilt", "crop", "blur", "light"
 # So short a run would spend longer on compiling than it saves.
 _SIGNALS: Values = {"network": "temporal_full", "execution": "graph", "iterations": 300}
 _SIGNALS |= {"validate_every": 50, "validation_episodes": 40, "outer_rate": 1e-3}
@@ -111,16 +111,17 @@ def _for_data(examples: Examples, asked: Settings) -> Values:
         values |= {"network": "linear", "augment": (), "image_size": 224, "channels": 3}
         values |= {"iterations": 500, "validate_every": 50, "validation_episodes": 400}
         values["first_order"] = False
-        if _has_small_classes(examples):
+        if _lacks_queries(examples, asked.shots):
             values["augment"] = _FOR_COPIES
         values["inner_rate" if asked.learner == "reptile" else "outer_rate"] = 1e-4
     return values
 
 
-def _has_small_classes(examples: Examples) -> bool:
+def _lacks_queries(examples: Examples, shots: int) -> bool:
+    """Whether a class that may train has nothing left once its support is drawn."""
     trained = slice(None) if examples.parts is None else examples.parts == PARTS[0]
-    sizes = np.bincount(examples.labels[trained])
-    return examples.targets is None and 2 * sum(sizes > _SMALL_CLASS) <= sum(sizes > 0)
+    sizes = np.unique_counts(examples.labels[trained]).counts
+    return examples.targets is None and any(sizes <= shots)
 
 
 def kind_of_pictures(examples: Examples, asked: Settings) -> Preset | None:

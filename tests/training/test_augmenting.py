@@ -41,9 +41,9 @@ def test_one_photo_of_each_training_class_is_enough(settings, tmp_path, monkeypa
         helpers.train(photos, tmp_path / "plain", augment=(), **settings)
 
 
-def test_only_small_classes_get_copies_by_default(settings):
-    assert presets.resolve(helpers.patterns(each=4), settings).has_copies
-    assert not presets.resolve(helpers.patterns(each=20), settings).has_copies
+def test_only_classes_that_lack_queries_get_copies_by_default(settings):
+    assert presets.resolve(helpers.patterns(each=4), settings | {"shots": 4}).has_copies
+    assert not presets.resolve(helpers.patterns(each=4), settings | {"shots": 3}).has_copies
     assert presets.resolve(helpers.patterns(each=20), settings | {"augment": ["mirror"]}).has_copies
 
 

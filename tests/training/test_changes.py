@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import ca_keras as ca
-from ca_keras.training import augmenting
 from tests import helpers
 
 SETTINGS = {"ways": 3, "iterations": 2, "validation_episodes": 2, "execution": "graph"}
@@ -138,7 +137,7 @@ def test_training_again_restores_what_the_run_had_stored():
     os.remove("over/train_sample.npz")
     train("over")
     assert adapt().class_names == ("k0", "k1", "k2")
-    assert len(ca.Run("over").training_sample) == 12 * (6 + augmenting.COPIES)
+    assert len(ca.Run("over").training_sample) == 72
     np.testing.assert_array_equal(ca.Run("over").test_examples.inputs(), before)
 
 
