@@ -58,7 +58,7 @@ def test_from_an_npz_file_to_a_served_profile(tmp_path, monkeypatch, caplog):
     with caplog.at_level(logging.INFO, "ca_keras"):
         trained = cli("train", *data, "--run=run", *helpers.as_flags(wearers.QUICK))
     assert "a task is one person (5 train, 1 val, 1 test)" in caplog.text
-    assert trained["baselines"].keys() == {"nearest_mean", "fine_tuned", "unadapted"}
+    assert trained["baselines"].keys() == {"nearest_mean", "fine_tuned", "unadapted", "trained"}
     adapt = "adapt", "--run=run", "--keep_classes"
     assert (
         cli(*adapt, "--support=wearer.npz", "--model=wearer.keras")["classes"] == wearers.ACTIVITIES
