@@ -23,7 +23,7 @@ flags.DEFINE_string("out", "runs/context_splits", "The folder for the runs.")
 flags.DEFINE_list("sets", ["mini_imagenet", "cub"], "The data sets.")
 flags.DEFINE_list("learners", ["maml", "maml++"], "The learners.")
 flags.DEFINE_list("seeds", ["0", "1", "2"], "They pick the initial weights and the episodes.")
-flags.DEFINE_list("weights", ["10", "100"], "The values of λ to try.")
+flags.DEFINE_list("weights", ["10", "30", "100"], "The values of λ to try.")
 
 
 def recorded(name: str, learner: str, weight: str, seed: str) -> dict[str, Any]:
