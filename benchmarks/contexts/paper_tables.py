@@ -40,7 +40,7 @@ def table_1() -> Rows:
     yield "Task", "Method", *(f"{count} alphabets" for count in paper_figures.ALPHABETS)
     plain, opposed = (
         [_by_seed("alphabet_grid", f"final/{count}/{name}") for count in paper_figures.ALPHABETS]
-        for name in ("default", "adversary_100")
+        for name in ("default", "adversary_10")
     )
     for ways, shots in _TASKS:
         task = f"{ways}-way {shots}-shot"
@@ -52,6 +52,15 @@ def table_1() -> Rows:
             yield "", f"The paper's {name}", *(cell.replace("/", " → ") for cell in cells)
     yield "Splits", "Our default", *map(len, plain)
     yield "", "With the adversary", *map(len, opposed)
+
+
+@table
+def table_1_weights() -> Rows:
+    yield "Variant (`--variants`)", "Validation", "20-way 1-shot", "Probe", "Chance"
+    for name in ("default", "adversary_10", "adversary_100", "warp"):
+        run = records("alphabet_grid")[f"reserved/5/{name}/0"]
+        figures = run["validation"], run["accuracy"]["20-way 1-shot"], run["probe"], run["chance"]
+        yield f"`{name}`", *(f"{100 * figure:.1f}" for figure in figures)
 
 
 def _tried(name: str, learner: str) -> dict[str, Any]:
