@@ -140,7 +140,8 @@ def paper_suspects() -> Rows:
         "shift": "Turned and shifted",
         "own_statistics": "Queries normalised by their own statistics, which is transductive",
         "one_task": "Each test task scored at the best of 20 checkpoints",
-        "width+tasks+shift+own_statistics+one_task": "Five of those together",
+        "width+tasks+shift+one_task": "Four of those together",
+        "width+tasks+shift+own_statistics+one_task": "The same, and transductive",
         "prototype_head": "Our default head",
     }.items():
         seeds = [key.rpartition("/")[2] for key in sorted(found) if key.startswith(f"{name}/")]
