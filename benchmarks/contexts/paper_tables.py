@@ -45,6 +45,8 @@ def table_1() -> Rows:
     for ways, shots in _TASKS:
         task = f"{ways}-way {shots}-shot"
         yield task, "**Our default**", *(_level(runs, task) for runs in plain)
+        more = (_gain(runs, plain[0], task) for runs in plain[1:])
+        yield "", "Its gain over five alphabets", "", *more
         gains = (_gain(*pair, task) for pair in zip(opposed, plain, strict=True))
         yield "", "Its gain from the adversary", *gains
         for learner, name in LEARNERS.items():
