@@ -20,6 +20,8 @@ TASKS = [(ways, shots) for ways in (20, 5) for shots in (1, 5)]
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     "warp": {"augment": ("turns", "shift", "warp")},
+    "within": {"within_context": 1.0},
+    "longer": {"iterations": 10_000},
     **{f"adversary_{weight}": {"context_weight": weight} for weight in (10, 100)},
 }
 
