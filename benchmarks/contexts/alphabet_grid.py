@@ -22,6 +22,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "warp": {"augment": ("turns", "shift", "warp")},
     "within": {"within_context": 1.0},
     "longer": {"iterations": 10_000},
+    "larger": {"image_size": 40},
+    "wider": {"filters": 96},
     **{f"adversary_{weight}": {"context_weight": weight} for weight in (10, 100)},
 }
 
@@ -55,14 +57,16 @@ def measure(data: ca.Examples, folder: Path, **settings: Any) -> dict[str, Any]:
 
 
 def main(_: list[str]) -> None:
-    omniglot = ca.load_dataset("omniglot", FLAGS.data).decoded((28, 28, 1))
+    omniglot = ca.load_dataset("omniglot", FLAGS.data)
     lists = map(int, FLAGS.seeds), map(int, FLAGS.alphabets), FLAGS.variants
     for seed, count, variant in itertools.product(*lists):
         key = f"{'reserved' if FLAGS.tuning else 'final'}/{count}/{variant}/{seed}"
         if key not in recording.read("alphabet_grid"):
             parts = alphabets.parts(omniglot, count - 1, 1, seed, ways=20, tuning=FLAGS.tuning)
             settings = VARIANTS[variant] | {"seed": seed}
-            found = measure(omniglot.with_parts(parts), Path(FLAGS.out) / key, **settings)
+            side = settings.get("image_size", 28)
+            data = omniglot.decoded((side, side, 1)).with_parts(parts)
+            found = measure(data, Path(FLAGS.out) / key, **settings)
             recording.record("alphabet_grid", key, found)
 
 
