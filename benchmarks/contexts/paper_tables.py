@@ -59,10 +59,21 @@ def table_1() -> Rows:
 @table
 def table_1_weights() -> Rows:
     yield "Variant (`--variants`)", "Validation", "20-way 1-shot", "Probe", "Chance"
-    for name in ("default", "adversary_10", "adversary_100", "warp"):
+    for name in ("default", "adversary_10", "adversary_100"):
         run = records("alphabet_grid")[f"reserved/5/{name}/0"]
         figures = run["validation"], run["accuracy"]["20-way 1-shot"], run["probe"], run["chance"]
         yield f"`{name}`", *(f"{100 * figure:.1f}" for figure in figures)
+
+
+@table
+def table_1_variants() -> Rows:
+    tasks = [f"{ways}-way {shots}-shot" for ways, shots in _TASKS]
+    yield "Variant (`--variants`)", *tasks, "Splits"
+    plain = _by_seed("alphabet_grid", "reserved/10/default")
+    yield "The accuracy of `default`", *(_level(plain, task) for task in tasks), len(plain)
+    for name in ("warp", "within", "longer", "larger", "wider"):
+        own = _by_seed("alphabet_grid", f"reserved/10/{name}")
+        yield f"The gain of `{name}`", *(_gain(own, plain, task) for task in tasks), len(own)
 
 
 def _tried(name: str, learner: str) -> dict[str, Any]:
