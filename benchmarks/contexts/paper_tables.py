@@ -12,7 +12,7 @@ from benchmarks.tabling import LEARNERS, Rows, half_interval, records, table
 
 _CELL = "reptile/40000"
 _PICTURE = Path(__file__).parents[2] / "docs" / "results" / "paper_cell.png"
-_TASKS = (20, 1), (20, 5), (5, 1), (5, 5)
+_TASKS = {f"{ways}-way {shots}-shot": (ways, shots) for ways in (20, 5) for shots in (1, 5)}
 _SETS, _NOT_RUN = {"mini_imagenet": "Mini-ImageNet", "cub": "CUB"}, "Not run"
 
 
@@ -42,8 +42,7 @@ def table_1() -> Rows:
         [_by_seed("alphabet_grid", f"final/{count}/{name}") for count in paper_figures.ALPHABETS]
         for name in ("default", "adversary_10")
     )
-    for ways, shots in _TASKS:
-        task = f"{ways}-way {shots}-shot"
+    for task, (ways, shots) in _TASKS.items():
         yield task, "**Our default**", *(_level(runs, task) for runs in plain)
         more = (_gain(runs, plain[0], task) for runs in plain[1:])
         yield "", "Its gain over five alphabets", "", *more
@@ -67,13 +66,12 @@ def table_1_weights() -> Rows:
 
 @table
 def table_1_variants() -> Rows:
-    tasks = [f"{ways}-way {shots}-shot" for ways, shots in _TASKS]
-    yield "Variant (`--variants`)", *tasks, "Splits"
+    yield "Variant (`--variants`)", *_TASKS, "Splits"
     plain = _by_seed("alphabet_grid", "reserved/10/default")
-    yield "The accuracy of `default`", *(_level(plain, task) for task in tasks), len(plain)
+    yield "The accuracy of `default`", *(_level(plain, task) for task in _TASKS), len(plain)
     for name in ("warp", "within", "longer", "larger", "wider"):
         own = _by_seed("alphabet_grid", f"reserved/10/{name}")
-        yield f"The gain of `{name}`", *(_gain(own, plain, task) for task in tasks), len(own)
+        yield f"The gain of `{name}`", *(_gain(own, plain, task) for task in _TASKS), len(own)
 
 
 def _tried(name: str, learner: str) -> dict[str, Any]:
